@@ -1,0 +1,84 @@
+/* One wide run: the lanes hold coordinates. A block of them stays in registers for a tile of
+   steps and adds its loss to a sum for each step, so memory traffic does not matter. */
+#pragma once
+
+#include "rules.h"
+
+enum { TILE = 256, BLOCK = ROWS * LANES };
+
+typedef struct {
+    double rate, eps, gain, shrink;
+} scalar_tick;
+
+INLINE void advance_block(variant v, bool decays, bool weighted, const hyper *h,
+                          const scalar_tick *ticks, int steps, const fe_problems *p,
+                          const fe_state *state, int64_t begin, int64_t end, vec *losses) {
+    vec curvature[ROWS], weight[ROWS], optimum[ROWS], e[ROWS], g[ROWS], slot[ROWS][MAX_SLOTS];
+    UNROLL for (int row = 0; row < ROWS; row++) {
+        int64_t at = begin + row * LANES;
+        curvature[row] = load(p->curvature, at, end);
+        weight[row] = weighted && p->multiplicity ? load(p->multiplicity, at, end) : splat(1);
+        optimum[row] = decays && p->optimum ? load(p->optimum, at, end) : splat(0);
+        e[row] = load(state->e, at, end);
+        g[row] = curvature[row] * e[row];
+        UNROLL for (int s = 0; s < v.slots; s++)
+            slot[row][s] = load(state->slots + s * p->size, at, end);
+    }
+    for (int t = 0; t < steps; t++) {
+        tick now = {splat(ticks[t].rate), splat(ticks[t].eps), splat(ticks[t].gain),
+                    splat(ticks[t].shrink)};
+        vec loss = losses[t];
+        UNROLL for (int row = 0; row < ROWS; row++) {
+            e[row] = take_step(v, e[row], optimum[row], g[row], decays, slot[row], h, &now);
+            g[row] = curvature[row] * e[row];
+            loss = madd(weighted ? weight[row] * g[row] : g[row], e[row], loss);
+        }
+        losses[t] = loss;
+    }
+    UNROLL for (int row = 0; row < ROWS; row++) {
+        int64_t at = begin + row * LANES;
+        store(state->e, at, end, e[row]);
+        UNROLL for (int s = 0; s < v.slots; s++)
+            store(state->slots + s * p->size, at, end, slot[row][s]);
+    }
+}
+
+INLINE void advance(variant v, const fe_state *state, const fe_problems *p, int64_t begin,
+                    int64_t end, const double *factors, int64_t steps, double *losses) {
+    const hyper h = spread_settings(state->settings);
+    clocks lanes = spread_clock(state->clock);
+    bool decays = v.options & DECOUPLED;
+    bool general = p->multiplicity || (!decays && state->settings->weight_decay != 0);
+    for (int64_t done = 0; done < steps; done += TILE) {
+        int length = (int)lesser(TILE, steps - done);
+        scalar_tick ticks[TILE];
+        vec sums[TILE];
+        for (int t = 0; t < length; t++) {
+            tick now = next_tick(v, &lanes, &h, splat(factors ? factors[done + t] : 1));
+            ticks[t] = (scalar_tick){now.rate[0], now.eps[0], now.gain[0], now.shrink[0]};
+            sums[t] = splat(0);
+        }
+        for (int64_t at = begin; at < end; at += BLOCK) {
+            if (general) advance_block(v, true, true, &h, ticks, length, p, state, at, end, sums);
+            else advance_block(v, decays, false, &h, ticks, length, p, state, at, end, sums);
+        }
+        for (int t = 0; t < length; t++) losses[done + t] = 0.5 * total(sums[t]);
+    }
+    *state->clock = first_lane(lanes);
+}
+
+INLINE void update(variant v, const fe_settings *settings, fe_clock *clock, double *e,
+                   double *slots, const double *optimum, const double *gradient, int64_t size,
+                   double factor) {
+    const hyper h = spread_settings(settings);
+    clocks lanes = spread_clock(clock);
+    tick now = next_tick(v, &lanes, &h, splat(factor));
+    for (int64_t at = 0; at < size; at += LANES) {
+        vec slot[MAX_SLOTS], origin = optimum ? load(optimum, at, size) : splat(0);
+        UNROLL for (int s = 0; s < v.slots; s++) slot[s] = load(slots + s * size, at, size);
+        vec g = load(gradient, at, size);
+        store(e, at, size, take_step(v, load(e, at, size), origin, g, true, slot, &h, &now));
+        UNROLL for (int s = 0; s < v.slots; s++) store(slots + s * size, at, size, slot[s]);
+    }
+    *clock = first_lane(lanes);
+}

@@ -1,0 +1,112 @@
+/* What Python may call. cffi parses this file, so it holds declarations only. */
+
+/* One optimizer. The fields carry the names of the Python arguments; flags are 0 or 1. */
+typedef struct {
+    double rule; /* an index for fe_rule_name */
+    double lr, lr_decay, weight_decay, decoupled_weight_decay;
+    double momentum, dampening, nesterov;
+    double beta1, beta2, alpha, eps, amsgrad, centered, initial_accumulator_value;
+} fe_settings;
+
+/* Where a run stands in time. All zero at the start, like every other part of its state. */
+typedef struct {
+    double step, correction1, correction2;
+} fe_clock;
+
+/* A spectrum with a tree of quadrature rules over it; see spectrum.c. */
+typedef struct fe_spectrum fe_spectrum;
+
+/* One or more problems of `size` coordinates each, stacked row by row. */
+typedef struct {
+    int64_t size;
+    const double *curvature;
+    const double *start;                          /* x0 - optimum */
+    const double *optimum, *multiplicity, *noise; /* NULL for 0, 1 and 0 */
+    const double *initial_loss;                   /* one for each problem */
+    const fe_spectrum *loss_spectrum, *noise_spectrum; /* optional, for a single problem */
+} fe_problems;
+
+/* One question: this optimizer on that problem, down to this loss ratio. */
+typedef struct {
+    fe_settings settings;
+    int64_t problem;
+    double threshold;
+    double noise_scale; /* 1 / batch size, or 0 */
+} fe_question;
+
+/* What a run has seen of one threshold. A step that has not occurred is -1. */
+typedef struct {
+    int64_t first, last_above;
+    int64_t first_doubt, last_doubt; /* steps that rounding could put on either side */
+    int64_t through;                 /* the last step judged; INT64_MAX after a proof */
+    double floor;                    /* where the ratio ends up: infinite if it diverges */
+} fe_marks;
+
+/* Long kernels call this every few milliseconds with a recent step; 0 makes them return. */
+typedef int (*fe_poll)(int64_t step);
+
+enum { FE_DONE, FE_INTERRUPTED, FE_OUT_OF_MEMORY };
+
+const char *fe_instruction_set(int index); /* those this processor runs, best first; then NULL */
+const char *fe_active_instruction_set(void);
+void fe_use_instruction_set(int index);
+
+const char *fe_rule_name(int index); /* NULL past the last */
+int fe_slots(const fe_settings *settings); /* state values a coordinate, or -1 if no such rule */
+
+/* A run's position and the optimizer's state, which the next two functions update in place. */
+typedef struct {
+    const fe_settings *settings;
+    fe_clock *clock;
+    double *e;     /* x - optimum */
+    double *slots; /* fe_slots rows, each as long as e */
+} fe_state;
+
+/* Coordinates [begin, end) take `steps` steps on a problem. losses[t] receives their loss after
+   step t + 1. `factors` scale the rate, unless NULL. */
+void fe_advance(const fe_state *state, const fe_problems *problem, int64_t begin, int64_t end,
+                const double *factors, int64_t steps, double *losses);
+
+/* One update under the caller's gradient. It takes the parts of an fe_state one by one, for
+   Numba's sake. `optimum` may be NULL. */
+void fe_update(const fe_settings *settings, fe_clock *clock, double *e, double *slots,
+               const double *optimum, const double *gradient, int64_t size, double factor);
+
+/* `steps` updates under one gradient. Row t of `trace` receives e after step t + 1. */
+void fe_drift(const fe_state *state, const double *gradient, int64_t size, const double *factors,
+              int64_t steps, double *trace);
+
+/* Lets Numba's kernels flush subnormals as these do: pass the first's result to the second. */
+uint64_t fe_flush_subnormals(void);
+void fe_restore_mode(uint64_t mode);
+
+/* Adds the next `steps` loss ratios, each uncertain by doubt[t], to each threshold's marks. */
+void fe_watch(const double *ratios, const double *doubt, int64_t steps, double initial_loss,
+              const double *thresholds, fe_marks *marks, int64_t count);
+
+/* Steps many small runs, each beside its twin, a run to a vector lane. */
+int fe_run_lanes(const fe_problems *problems, const fe_question *questions, fe_marks *marks,
+                 int64_t count, int64_t horizon, int sustained, fe_poll poll);
+
+/* A twin starts this factor further out; its run is in doubt by this many times their gap. */
+extern const double fe_twin_factor, fe_doubt_factor;
+
+/* Answers linear questions without stepping. A horizon of INT64_MAX means all time. With
+   `impatient`, it leaves a question unfinished once stepping would be cheaper. */
+int fe_search(const fe_problems *problems, const fe_question *questions, fe_marks *marks,
+              int64_t count, int64_t horizon, int sustained, int impatient, fe_poll poll);
+
+/* The ratio at a step, bounds on it from that step on, and where it ends up. */
+typedef struct {
+    double ratio, low, high, floor;
+} fe_outlook;
+
+/* A linear run at chosen steps, accurate for ratios down to the question's threshold. */
+int fe_evaluate(const fe_problems *problems, const fe_question *question, const int64_t *steps,
+                fe_outlook *outlooks, int64_t count, fe_poll poll);
+
+/* Numbers [first, first + count) of the stream of standard normal numbers that `key` names. */
+void fe_normals(uint64_t key, uint64_t first, double *numbers, int64_t count);
+
+fe_spectrum *fe_spectrum_new(const double *curvature, const double *weight, int64_t size);
+void fe_spectrum_free(fe_spectrum *spectrum);

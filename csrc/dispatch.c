@@ -1,0 +1,99 @@
+/* The entry points: pick the instruction set, flush subnormals, and restore the caller's mode. */
+#include "common.h"
+
+const double fe_twin_factor = 1 + 0x1p-45, fe_doubt_factor = 4;
+
+extern const kernel_table avx512_kernels, avx2_kernels, baseline_kernels;
+static const kernel_table *usable[3], *active;
+static int usable_count;
+
+__attribute__((constructor)) static void find_instruction_sets(void) {
+#if defined(__x86_64__)
+    __builtin_cpu_init();
+    if (__builtin_cpu_supports("avx512f") && __builtin_cpu_supports("avx512dq"))
+        usable[usable_count++] = &avx512_kernels;
+    if (__builtin_cpu_supports("avx2") && __builtin_cpu_supports("fma"))
+        usable[usable_count++] = &avx2_kernels;
+#endif
+    usable[usable_count++] = &baseline_kernels;
+    active = usable[0];
+}
+
+const char *fe_instruction_set(int index) {
+    return index >= 0 && index < usable_count ? usable[index]->name : NULL;
+}
+
+const char *fe_active_instruction_set(void) { return active->name; }
+
+void fe_use_instruction_set(int index) {
+    if (fe_instruction_set(index)) active = usable[index];
+}
+
+const char *fe_rule_name(int index) { return active->rule_name(index); }
+
+int fe_slots(const fe_settings *settings) { return active->slots(settings); }
+
+void fe_advance(const fe_state *state, const fe_problems *problem, int64_t begin, int64_t end,
+                const double *factors, int64_t steps, double *losses) {
+    fp_mode callers = flush_subnormals();
+    active->advance(state, problem, begin, end, factors, steps, losses);
+    set_mode(callers);
+}
+
+void fe_update(const fe_settings *settings, fe_clock *clock, double *e, double *slots,
+               const double *optimum, const double *gradient, int64_t size, double factor) {
+    fp_mode callers = flush_subnormals();
+    active->update(settings, clock, e, slots, optimum, gradient, size, factor);
+    set_mode(callers);
+}
+
+void fe_drift(const fe_state *s, const double *gradient, int64_t size, const double *factors,
+              int64_t steps, double *trace) {
+    fp_mode callers = flush_subnormals();
+    for (int64_t t = 0; t < steps; t++) {
+        double factor = factors ? factors[t] : 1;
+        active->update(s->settings, s->clock, s->e, s->slots, NULL, gradient, size, factor);
+        memcpy(trace + t * size, s->e, (size_t)size * sizeof *trace);
+    }
+    set_mode(callers);
+}
+
+uint64_t fe_flush_subnormals(void) { return flush_subnormals(); }
+
+void fe_restore_mode(uint64_t mode) { set_mode((fp_mode)mode); }
+
+void fe_watch(const double *ratios, const double *doubt, int64_t steps, double initial_loss,
+              const double *thresholds, fe_marks *marks, int64_t count) {
+    fp_mode callers = flush_subnormals();
+    active->watch(ratios, doubt, steps, initial_loss, thresholds, marks, count);
+    set_mode(callers);
+}
+
+void fe_normals(uint64_t key, uint64_t first, double *numbers, int64_t count) {
+    active->normals(key, first, numbers, count);
+}
+
+int fe_run_lanes(const fe_problems *problems, const fe_question *questions, fe_marks *marks,
+                 int64_t count, int64_t horizon, int sustained, fe_poll poll) {
+    pacer pace = {poll, flush_subnormals(), 0};
+    int outcome = active->run_lanes(problems, questions, marks, count, horizon, sustained, &pace);
+    set_mode(pace.callers);
+    return outcome;
+}
+
+int fe_search(const fe_problems *problems, const fe_question *questions, fe_marks *marks,
+              int64_t count, int64_t horizon, int sustained, int impatient, fe_poll poll) {
+    pacer pace = {poll, flush_subnormals(), 0};
+    int outcome =
+        active->search(problems, questions, marks, count, horizon, sustained, impatient, &pace);
+    set_mode(pace.callers);
+    return outcome;
+}
+
+int fe_evaluate(const fe_problems *problems, const fe_question *question, const int64_t *steps,
+                fe_outlook *outlooks, int64_t count, fe_poll poll) {
+    pacer pace = {poll, flush_subnormals(), 0};
+    int outcome = active->evaluate(problems, question, steps, outlooks, count, &pace);
+    set_mode(pace.callers);
+    return outcome;
+}

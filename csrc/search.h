@@ -1,0 +1,272 @@
+/* Endpoints of a linear run without stepping.
+
+   The search walks forward in jumps of a power of two. It takes a jump when the bounds show that
+   the loss stays on one side of the threshold all the way, and then tries a longer one; otherwise
+   it tries a shorter one. It ends when the tail bound settles the rest of time. */
+#pragma once
+
+#include "directions.h"
+#include "watch.h"
+
+enum {
+    LEVELS = 61,
+    TABLED_BLOCKS = 16384 / LANES /* later blocks redo their squarings, to bound the memory */
+};
+static const int64_t LAST_STEP = (int64_t)1 << 62;
+static const int64_t MOST_WORK = ((int64_t)1 << 34) / LANES; /* jumps of a block: about a minute */
+
+/* The sums over directions behind an fe_outlook, by parity. */
+typedef struct {
+    vec ratio[2], low[2], high[2], floor[2];
+} outlook_sums;
+
+INLINE void add_outlook(outlook_sums *sums, const block *b, const position *at, vec variance) {
+    vec y = at->y[0].hi, all = b->kind == NOISE ? variance + variance_to_come(b, at) : splat(0);
+    UNROLL for (int parity = 0; parity < 2; parity++) {
+        if (b->kind == NOISE) {
+            sums->ratio[parity] += parity ? variance + y * y : variance;
+            sums->low[parity] += variance, sums->high[parity] += all, sums->floor[parity] += all;
+        } else {
+            range later = from_now_on(b, at, parity);
+            vec error = error_at(b, at, parity), end = limit(b, at, parity);
+            sums->ratio[parity] += error * error, sums->floor[parity] += end * end;
+            sums->low[parity] += later.low, sums->high[parity] += later.high;
+        }
+    }
+}
+
+/* NaN comes only from overflow. */
+INLINE double total_or_infinity(vec x) {
+    double sum = total(x);
+    return sum < INFINITY ? sum : INFINITY;
+}
+
+static fe_outlook outlook_of(const outlook_sums *sums, int parity, double constant) {
+    return (fe_outlook){
+        constant + total_or_infinity(sums->ratio[parity]),
+        constant + fmin(total_or_infinity(sums->low[0]), total_or_infinity(sums->low[1])),
+        constant + fmax(total_or_infinity(sums->high[0]), total_or_infinity(sums->high[1])),
+        constant + fmax(total_or_infinity(sums->floor[0]), total_or_infinity(sums->floor[1]))};
+}
+
+typedef struct {
+    block block;
+    position at[2]; /* where the walk stands, and where its trial jump lands */
+} walker;
+
+typedef struct {
+    collector collector; /* first, so that `take` can find the rest */
+    walker *walkers;
+    int64_t count, capacity;
+    jump *table[LEVELS];
+    int64_t table_capacity[LEVELS];
+    int tabled_levels, side;
+    double settled; /* the constant ratio, plus the variance so far */
+} walk;
+
+static int add_walker(collector *c, const block *b, const position *at) {
+    walk *w = (walk *)c;
+    if (w->count == w->capacity) {
+        int64_t capacity = 2 * w->capacity + 4;
+        walker *grown = allocate_vectors((size_t)capacity * sizeof *grown);
+        if (!grown) return FE_OUT_OF_MEMORY;
+        if (w->count) memcpy(grown, w->walkers, (size_t)w->count * sizeof *grown);
+        free(w->walkers);
+        w->walkers = grown, w->capacity = capacity;
+    }
+    w->walkers[w->count].block = *b;
+    w->walkers[w->count++].at[0] = *at;
+    return FE_DONE;
+}
+
+static bool extend_table(walk *w) {
+    int level = w->tabled_levels++;
+    int64_t count = lesser(w->count, TABLED_BLOCKS);
+    if (w->table_capacity[level] < count) {
+        free(w->table[level]);
+        w->table_capacity[level] = lesser(w->capacity, TABLED_BLOCKS);
+        w->table[level] = allocate_vectors((size_t)w->table_capacity[level] * sizeof(jump));
+        if (!w->table[level]) return false;
+    }
+    for (int64_t i = 0; i < count; i++)
+        w->table[level][i] =
+            level ? doubled(&w->walkers[i].block, &w->table[level - 1][i]) : shortest_jump();
+    return true;
+}
+
+static fe_outlook look_ahead(const walk *w) {
+    outlook_sums sums = {0};
+    for (const walker *one = w->walkers; one < w->walkers + w->count; one++)
+        add_outlook(&sums, &one->block, &one->at[w->side], splat(0));
+    return outlook_of(&sums, 0, w->settled);
+}
+
+typedef struct {
+    double low[2], high[2]; /* the ratio on the way, by parity; exact for the shortest jump */
+    double variance;        /* gained on the way */
+} trial;
+
+static bool try_jump(walk *w, int level, trial *result, pacer *pace, int64_t step) {
+    vec low[2] = {{0}}, high[2] = {{0}}, variance = {0};
+    for (int64_t i = 0; i < w->count; i++) {
+        const block *b = &w->walkers[i].block;
+        const position *from = &w->walkers[i].at[w->side];
+        position *to = &w->walkers[i].at[!w->side];
+        jump j = i < TABLED_BLOCKS ? w->table[level][i] : shortest_jump();
+        for (int k = 0; i >= TABLED_BLOCKS && k < level; k++) j = doubled(b, &j);
+        if (!keep_going(pace, i < TABLED_BLOCKS ? 2 : 2 + level, step)) return false;
+        *to = jumped(b, &j, from);
+        if (b->kind == NOISE) {
+            vec gained = variance_gained(&j, from), next = from->y[0].hi * from->y[0].hi;
+            variance += gained, low[1] += next;
+            if (level) high[0] += gained;
+            high[1] += level ? gained : next;
+            continue;
+        }
+        UNROLL for (int parity = 0; parity < 2; parity++) {
+            vec error = error_at(b, from, parity);
+            range r = level ? over_jump(b, &j, from, to, parity)
+                            : (range){error * error, error * error};
+            low[parity] += r.low, high[parity] += r.high;
+        }
+    }
+    UNROLL for (int parity = 0; parity < 2; parity++) {
+        result->low[parity] = w->settled + total(low[parity]);
+        result->high[parity] = w->settled + total(high[parity]);
+    }
+    result->variance = total(variance);
+    return true;
+}
+
+/* Notes the steps [t, t + length) if the trial puts each parity on one side of the threshold. */
+static bool note_jump(fe_marks *m, const trial *way, double threshold, int64_t t, int64_t length) {
+    bool below[2];
+    for (int parity = 0; parity < 2; parity++) {
+        below[parity] = way->high[parity] <= threshold && t + parity > 0;
+        if (!below[parity] && !(way->low[parity] > threshold) && length > 2) return false;
+    }
+    for (int parity = 0; parity < 2 && parity < length; parity++) {
+        if (!below[parity]) m->last_above = t + (length > 2 ? length - 2 : 0) + parity;
+        else if (m->first < 0) m->first = t + parity;
+    }
+    m->through = t + length - 1;
+    return true;
+}
+
+static bool tail_settles(const walk *w, fe_marks *m, double threshold) {
+    fe_outlook later = look_ahead(w);
+    if (later.low > threshold || later.ratio == INFINITY) m->last_above = FOREVER;
+    else if (!(later.high <= threshold) || m->first < 0) return false;
+    m->through = FOREVER;
+    return true;
+}
+
+static int walk_forward(walk *w, fe_marks *m, int64_t horizon, bool sustained, int64_t size,
+                        pacer *pace) {
+    double threshold = w->collector.question->threshold;
+    int64_t t = 0, last = lesser(horizon, LAST_STEP), work = 0;
+    *m = FRESH_MARKS;
+    m->floor = look_ahead(w).floor;
+    bool ends_above = m->floor > threshold, on_a_roll = false;
+    for (int level = 0, setbacks = 0; t <= last && work < MOST_WORK;) {
+        while (level && (int64_t)2 << level > last - t + 1) level--;
+        if (level == w->tabled_levels && !extend_table(w)) return FE_OUT_OF_MEMORY;
+        trial way;
+        if (!try_jump(w, level, &way, pace, t)) return FE_INTERRUPTED;
+        work += w->count + 1;
+        if (!note_jump(m, &way, threshold, t, lesser((int64_t)2 << level, last - t + 1))) {
+            level--, on_a_roll = false, setbacks += setbacks < 64;
+            continue;
+        }
+        t += (int64_t)2 << level, w->side = !w->side, w->settled += way.variance;
+        if (m->first >= 0 && !sustained) break;
+        if (m->first >= 0 && ends_above && horizon == FOREVER) {
+            m->last_above = m->through = FOREVER;
+            break;
+        }
+        /* The tail says nothing of the step just past an even horizon, which was not noted. */
+        bool may_settle = ends_above || m->last_above < t - 2;
+        if (may_settle && t == m->through + 1 && tail_settles(w, m, threshold)) break;
+        /* A jump of a direction costs about as much as forty steps of a coordinate. */
+        if (size && setbacks > 4 && (double)work * LANES * 40 > (double)t * (double)size) break;
+        level += on_a_roll && level < LEVELS - 1;
+        on_a_roll = true;
+    }
+    return FE_DONE;
+}
+
+static int answer(walk *w, const fe_problems *p, const fe_question *question, fe_marks *m,
+                  int64_t horizon, bool sustained, bool impatient, pacer *pace) {
+    w->collector = (collector){.take = add_walker, .question = question};
+    w->count = w->tabled_levels = w->side = 0;
+    int outcome = collect(&w->collector, p);
+    w->settled = w->collector.constant;
+    if (outcome != FE_DONE) return outcome;
+    return walk_forward(w, m, horizon, sustained, impatient ? p->size : 0, pace);
+}
+
+static int search(const fe_problems *p, const fe_question *questions, fe_marks *marks,
+                  int64_t count, int64_t horizon, bool sustained, bool impatient, pacer *pace) {
+    walk w = {0};
+    int outcome = FE_DONE;
+    for (int64_t i = 0; i < count && outcome == FE_DONE; i++) {
+        fe_marks *m = &marks[i], later;
+        outcome = answer(&w, p, &questions[i], m, horizon, sustained, impatient, pace);
+        /* Under a floor, "never" and "not yet" differ by a dip beyond the horizon. */
+        if (outcome == FE_DONE && m->first < 0 && m->through == horizon && horizon != FOREVER &&
+            m->floor > questions[i].threshold && m->floor < INFINITY) {
+            outcome = answer(&w, p, &questions[i], &later, FOREVER, false, false, pace);
+            if (outcome == FE_DONE && later.first < 0 && later.through == FOREVER)
+                m->last_above = m->through = FOREVER;
+        }
+    }
+    free(w.walkers);
+    for (int level = 0; level < LEVELS; level++) free(w.table[level]);
+    return outcome;
+}
+
+typedef struct {
+    collector collector; /* first, so that `take` can find the rest */
+    const int64_t *steps;
+    int64_t count;
+    int levels;
+    outlook_sums *sums;
+    pacer *pace;
+} visit;
+
+static int visit_steps(collector *c, const block *b, const position *start) {
+    visit *v = (visit *)c;
+    jump jumps[LEVELS + 1] = {shortest_jump()};
+    for (int level = 1; level < v->levels; level++) jumps[level] = doubled(b, &jumps[level - 1]);
+    for (int64_t i = 0; i < v->count; i++) {
+        position at = *start;
+        vec variance = {0};
+        for (uint64_t pairs = (uint64_t)v->steps[i] / 2; pairs; pairs &= pairs - 1) {
+            const jump *j = &jumps[__builtin_ctzll(pairs)];
+            if (b->kind == NOISE) variance += variance_gained(j, &at);
+            at = jumped(b, j, &at);
+        }
+        add_outlook(&v->sums[i], b, &at, variance);
+    }
+    return keep_going(v->pace, (v->count + 1) * (v->levels + 1), 0) ? FE_DONE : FE_INTERRUPTED;
+}
+
+static int evaluate(const fe_problems *p, const fe_question *question, const int64_t *steps,
+                    fe_outlook *outlooks, int64_t count, pacer *pace) {
+    enum { AT_ONCE = 1024 };
+    outlook_sums *sums = allocate_vectors(AT_ONCE * sizeof *sums);
+    int outcome = sums ? FE_DONE : FE_OUT_OF_MEMORY;
+    for (int64_t at = 0; at < count && outcome == FE_DONE; at += AT_ONCE) {
+        visit v = {.collector = {.take = visit_steps, .question = question},
+                   .steps = steps + at, .count = lesser(AT_ONCE, count - at),
+                   .sums = sums, .pace = pace};
+        memset(sums, 0, (size_t)v.count * sizeof *sums);
+        for (int64_t i = 0; i < v.count; i++)
+            while (v.steps[i] / 2 >> v.levels) v.levels++;
+        outcome = collect(&v.collector, p);
+        for (int64_t i = 0; i < v.count; i++)
+            outlooks[at + i] = outlook_of(&sums[i], v.steps[i] & 1, v.collector.constant);
+    }
+    free(sums);
+    return outcome;
+}

@@ -1,0 +1,99 @@
+/* One vector type, so that every kernel is written once for all instruction sets. */
+#pragma once
+
+#include "common.h"
+
+#if defined(__x86_64__)
+#include <immintrin.h>
+#else
+#include <arm_neon.h>
+#endif
+
+/* ROWS vectors are stepped together: enough to hide latency, few enough to stay in registers. */
+#if defined(__AVX512F__)
+enum { LANES = 8, ROWS = 8 };
+#define X86(operation) _mm512_##operation##_pd
+#elif defined(__AVX2__)
+enum { LANES = 4, ROWS = 4 };
+#define X86(operation) _mm256_##operation##_pd
+#elif defined(__x86_64__)
+enum { LANES = 2, ROWS = 4 };
+#define X86(operation) _mm_##operation##_pd
+#else
+enum { LANES = 2, ROWS = 8 };
+#endif
+
+typedef double vec __attribute__((vector_size(8 * LANES)));
+typedef __typeof__((vec){0} < (vec){0}) mask;
+
+INLINE vec splat(double x) { return x - (vec){0}; }
+INLINE vec choose(mask which, vec yes, vec no) {
+    return (vec)((which & (mask)yes) | (~which & (mask)no));
+}
+INLINE vec magnitude(vec x) { return (vec)((mask)x & INT64_MAX); }
+
+#ifdef X86
+INLINE vec larger(vec a, vec b) { return X86(max)(a, b); }
+INLINE vec smaller(vec a, vec b) { return X86(min)(a, b); }
+INLINE vec exact_root(vec x) { return X86(sqrt)(x); }
+#else
+INLINE vec larger(vec a, vec b) { return vmaxq_f64(a, b); }
+INLINE vec smaller(vec a, vec b) { return vminq_f64(a, b); }
+INLINE vec exact_root(vec x) { return vsqrtq_f64(x); }
+#endif
+
+/* a * b + c. The build forbids implicit fusing, so a rule gives the same bits in every kernel. */
+#if defined(__aarch64__)
+INLINE vec madd(vec a, vec b, vec c) { return vfmaq_f64(c, a, b); }
+#define fused_madd madd
+#elif defined(__FMA__)
+INLINE vec madd(vec a, vec b, vec c) { return X86(fmadd)(a, b, c); }
+#define fused_madd madd
+#else
+INLINE vec madd(vec a, vec b, vec c) { return a * b + c; }
+INLINE vec fused_madd(vec a, vec b, vec c) {
+    return (vec){fma(a[0], b[0], c[0]), fma(a[1], b[1], c[1])};
+}
+#endif
+
+#if defined(__AVX512F__)
+/* Refines a 14-bit estimate to within an ulp, which leaves the divider free to divide. */
+INLINE vec root(vec x) {
+    vec inverse = _mm512_rsqrt14_pd(x + 0x1p-1022);
+    vec guess = x * inverse, half_inverse = 0.5 * inverse;
+    vec error = madd(-guess, half_inverse, splat(0.5));
+    guess = madd(guess, error, guess);
+    half_inverse = madd(half_inverse, error, half_inverse);
+    return madd(madd(-guess, guess, x), half_inverse, guess);
+}
+INLINE double total(vec x) { return _mm512_reduce_add_pd(x); }
+#else
+#define root exact_root
+INLINE double total(vec x) {
+    double sum = x[0];
+    UNROLL for (int lane = 1; lane < LANES; lane++) sum += x[lane];
+    return sum;
+}
+#endif
+
+/* array[at..], with zeros from `end` on. */
+INLINE vec load(const double *array, int64_t at, int64_t end) {
+    vec x = {0};
+    if (at + LANES <= end) {
+        memcpy(&x, array + at, sizeof x);
+        return x;
+    }
+#if defined(__AVX512F__)
+    if (at < end) x = _mm512_maskz_loadu_pd((__mmask8)((1 << (end - at)) - 1), array + at);
+#else
+    for (int lane = 0; at + lane < end; lane++) x[lane] = array[at + lane];
+#endif
+    return x;
+}
+
+INLINE void store(double *array, int64_t at, int64_t end, vec x) {
+    if (at + LANES <= end) memcpy(array + at, &x, sizeof x);
+    else for (int lane = 0; at + lane < end; lane++) array[at + lane] = x[lane];
+}
+
+INLINE void *allocate_vectors(size_t bytes) { return aligned_alloc(sizeof(vec), bytes); }
