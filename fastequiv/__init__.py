@@ -1,0 +1,71 @@
+"""How many steps will this optimizer take, and can the usual conversion be trusted?"""
+
+from importlib import import_module
+from typing import TYPE_CHECKING, Any
+
+from fastequiv import schedules
+from fastequiv.checks import InputError
+from fastequiv.clocks.search import NEVER
+from fastequiv.comparison import Comparison, compare
+from fastequiv.endpoints import Endpoints, Status
+from fastequiv.engine.native import get_instruction_set, set_instruction_set
+from fastequiv.engine.threads import get_threads, set_threads
+from fastequiv.measure import loss_curve, loss_floor, steps_to
+from fastequiv.optimizers import SGD, Adagrad, Adam, AdamW, Optimizer, RMSprop
+from fastequiv.prediction import equivalent_time, predict_steps
+from fastequiv.problem import Quadratic
+from fastequiv.rules import Lion, SignDescent, rule
+from fastequiv.verdicts import Verdict
+
+if TYPE_CHECKING:
+    from fastequiv import kernels, plots
+
+__version__ = "0.1.0"
+
+__all__ = [
+    "NEVER",
+    "SGD",
+    "Adagrad",
+    "Adam",
+    "AdamW",
+    "Comparison",
+    "Endpoints",
+    "InputError",
+    "Lion",
+    "Optimizer",
+    "Quadratic",
+    "RMSprop",
+    "SignDescent",
+    "Status",
+    "Verdict",
+    "compare",
+    "equivalent_time",
+    "get_instruction_set",
+    "get_threads",
+    "kernels",
+    "loss_curve",
+    "loss_floor",
+    "plots",
+    "predict_steps",
+    "rule",
+    "schedules",
+    "set_instruction_set",
+    "set_threads",
+    "steps_to",
+]
+
+# These bring in Numba, pandas or Matplotlib, so they load on first use.
+_LAZY_MODULES = ("kernels", "plots")
+_LAZY_NAMES: dict[str, str] = {}
+
+
+def __getattr__(name: str) -> Any:
+    if name in _LAZY_MODULES:
+        return import_module(f"{__name__}.{name}")
+    if name in _LAZY_NAMES:
+        return getattr(import_module(f"{__name__}.{_LAZY_NAMES[name]}"), name)
+    raise AttributeError(f"module {__name__!r} has no attribute {name!r}")
+
+
+def __dir__() -> list[str]:
+    return __all__

@@ -1,0 +1,171 @@
+"""Groups of options that several commands share, each turned into the object that it describes."""
+
+import re
+from collections.abc import Callable
+from functools import wraps
+from pathlib import Path
+from typing import Any
+
+import click
+
+from fastequiv.endpoints import ENDPOINTS
+from fastequiv.families import described_problem
+from fastequiv.notation import parse_optimizer
+from fastequiv.optimizers import Optimizer
+
+Command = Callable[..., Any]
+Decorator = Callable[[Command], Command]
+
+
+class _Numbers(click.ParamType[Any]):
+    name = "x,y,..."
+
+    def __init__(self, *words: str) -> None:
+        self.words = words
+
+    def convert(self, value: Any, param: Any, ctx: Any) -> Any:
+        if not isinstance(value, str) or value in self.words:
+            return value
+        try:
+            return [float(part) for part in re.split(r"\s*[,;\s]\s*", value.strip(" []()"))]
+        except ValueError:
+            self.fail(f"{value!r} is not a list of numbers such as 0.001,0.5", param, ctx)
+
+
+class _Count(click.ParamType[Any]):
+    """An integer, also as 1e6 or 40_000; the library checks that it is whole."""
+
+    name = "count"
+
+    def convert(self, value: Any, param: Any, ctx: Any) -> Any:
+        try:
+            return int(value) if str(value).replace("_", "").isdecimal() else float(value)
+        except ValueError:
+            self.fail(f"{value!r} is not a whole number such as 40000 or 1e6", param, ctx)
+
+
+NUMBERS, COUNT = _Numbers(), _Count()
+FILE = click.Path(dir_okay=False, path_type=Path)
+
+
+def group(target: str, build: Callable[..., Any], /, **options: dict[str, Any]) -> Decorator:
+    """Adds the options, and passes `build(**those_given)` to the command as `target`."""
+
+    def decorate(command: Command) -> Command:
+        @wraps(command)
+        def with_object(**values: Any) -> Any:
+            given = {name: v for name in options if (v := values.pop(name)) is not None}
+            return command(**values, **{target: build(**given)})
+
+        for name, settings in reversed(options.items()):
+            flag = "--" + name.replace("_", "-")
+            with_object = click.option(flag, name, default=None, **settings)(with_object)
+        return with_object
+
+    return decorate
+
+
+def _number(text: str) -> dict[str, Any]:
+    return {"type": float, "help": text}
+
+
+def _numbers(text: str) -> dict[str, Any]:
+    return {"type": NUMBERS, "help": text}
+
+
+def _flag(text: str) -> dict[str, Any]:
+    return {"is_flag": True, "help": text}
+
+
+_PROBLEM = {
+    "curvature": _numbers("The curvature of each direction."),
+    "power_law": {"type": COUNT, "help": "Instead: this many curvatures 1/j^exponent."},
+    "exponent": _number("The power law's exponent.  [default: 1]"),
+    "log_spaced": {"type": NUMBERS, "metavar": "N,LOW,HIGH", "help": "Instead: log-spaced ones."},
+    "x0": _numbers("The start.  [default: 1]"),
+    "share": _numbers("Instead: each direction's share of the initial loss."),
+    "grad_norm": _number("With --share, the norm of the initial gradient."),
+    "gradient": _numbers("Instead: the initial gradient."),
+    "optimum": _numbers("The optimum.  [default: 0]"),
+    "multiplicity": _numbers("How many coordinates each entry stands for."),
+    "noise": {
+        "type": _Numbers("curvature"),
+        "help": "One example's gradient variance, or the word 'curvature'.",
+    },
+}
+problem = group("problem", described_problem, **_PROBLEM)
+optional_problem = group(
+    "problem", lambda **given: described_problem(**given) if given else None, **_PROBLEM
+)
+
+optimizer = group(
+    "optimizer",
+    lambda optimizer="SGD", **changes: parse_optimizer(optimizer, **changes),
+    optimizer={
+        "metavar": "NAME",
+        "help": "SGD, Adam, AdamW, RMSprop, Adagrad, Lion, SignDescent or file.py:YourRule, "
+        "alone or as in 'Adam(lr=0.01, amsgrad=True)'. Arguments and defaults are torch's.  "
+        "[default: SGD]",
+    },
+    lr=_number("The learning rate."),
+    momentum=_number("For SGD and RMSprop."),
+    dampening=_number("For SGD."),
+    nesterov=_flag("For SGD."),
+    weight_decay=_number("For every optimizer; decoupled in AdamW."),
+    betas=_numbers("For Adam and AdamW."),
+    alpha=_number("For RMSprop."),
+    eps=_number("For the adaptive optimizers."),
+    schedule={"metavar": "TEXT", "help": "Factors on the rate: 'cosine(1000, warmup=100)'."},
+    preconditioner=_number("For SGD: multiply the gradient by curvature^-P."),
+    ema=_number("Measure the loss at a moving average of the weights."),
+)
+
+
+def reference(command: Command) -> Command:
+    """Goes below `optimizer`, whose rate is the default."""
+
+    @click.option(
+        "--reference",
+        metavar="NAME",
+        default="SGD",
+        help="The optimizer that took t0 steps, written like --optimizer. Without arguments it "
+        "takes that one's rate.  [default: SGD]",
+    )
+    @click.option("--reference-lr", type=float, help="The reference's learning rate.")
+    @wraps(command)
+    def with_reference(
+        reference: str, reference_lr: float | None, optimizer: Optimizer, **rest: Any
+    ) -> Any:
+        if reference_lr is None and "(" not in reference:
+            reference_lr = optimizer.arguments["lr"]
+        changes: dict[str, Any] = {} if reference_lr is None else {"lr": reference_lr}
+        return command(reference=parse_optimizer(reference, **changes), optimizer=optimizer, **rest)
+
+    return with_reference
+
+
+run = group(
+    "run",
+    dict,
+    q=_numbers("The fraction of the initial loss to reach."),
+    target=_numbers("Instead: the loss to reach."),
+    max_steps={"type": COUNT, "help": "The horizon. Without it, SGD is answered for all time."},
+    batch_size=_number("Follow the expected loss under --noise."),
+    replicas={"type": COUNT, "help": "Runs that sample an adaptive one's noise.  [default: 32]"},
+    seed={"type": COUNT, "help": "Their seed.  [default: 0]"},
+)
+
+judging = group(
+    "judging",
+    dict,
+    endpoint={
+        "type": click.Choice(ENDPOINTS),
+        "help": "[default: sustained if both optimizers are SGD at a constant rate, else first]",
+    },
+    holds=_number("The largest error at which a prediction holds.  [default: 0.05]"),
+    fails=_number("The least error at which it fails.  [default: 0.5]"),
+)
+
+as_json = click.option("--json", "as_json", is_flag=True, help="Print JSON instead of a table.")
+report = click.option("--report", type=FILE, help="Also write a self-contained HTML page.")
+plot = click.option("--plot", type=FILE, help="Also draw a plot into this PNG, SVG or PDF file.")

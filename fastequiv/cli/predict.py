@@ -1,0 +1,51 @@
+import click
+
+from fastequiv.cli import options, output
+from fastequiv.comparison import choose_methods
+from fastequiv.display import Table, count
+from fastequiv.optimizers import Optimizer
+from fastequiv.prediction import METHODS, predict_steps
+from fastequiv.problem import Quadratic
+
+
+@click.command()
+@click.option("--t0", type=options.COUNT, required=True, help="The steps that the reference took.")
+@options.optimizer
+@options.reference
+@click.option(
+    "--method", "methods", type=click.Choice(METHODS), multiple=True, help="[default: both clocks]"
+)
+@click.option("--q", type=float, help="The fraction of the loss that the reference reached.")
+@click.option("--grad", type=float, help="The gradient's size, for an adaptive optimizer's clock.")
+@options.optional_problem
+@options.as_json
+def predict(
+    t0: int,
+    optimizer: Optimizer,
+    reference: Optimizer,
+    methods: tuple[str, ...],
+    q: float | None,
+    grad: float | None,
+    problem: Quadratic | None,
+    as_json: bool,
+) -> None:
+    """Convert one optimizer's step count into another's.
+
+    Adaptive optimizers need --grad, or a problem.
+
+    \b
+    fastequiv predict --t0 3466 --lr 0.1 --momentum 0.9
+    fastequiv predict --t0 23025 --optimizer adam --lr 0.1 --grad 0.003
+    """
+    with output.showing_steps():
+        predicted = {
+            method: predict_steps(t0, reference, optimizer, method, q=q, problem=problem, grad=grad)
+            for method in choose_methods(methods or None)
+        }
+    if as_json:
+        return output.print_json(
+            {"t0": int(t0), "reference": reference, "optimizer": optimizer, "predicted": predicted}
+        )
+    rows = [(method, count(steps)) for method, steps in predicted.items()]
+    title = f"{optimizer} for {int(t0):,} steps of {reference}"
+    output.print_table(Table(title, ("method", "steps"), rows))

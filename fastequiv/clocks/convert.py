@@ -1,0 +1,154 @@
+"""Turns one optimizer's step count into another's by matching their clocks."""
+
+from collections.abc import Callable
+from functools import cached_property, lru_cache
+
+import numpy as np
+
+from fastequiv.checks import Floats, InputError, Integers
+from fastequiv.clocks.catalogue import Clock, Coordinates, startup_clock, steady_clock
+from fastequiv.clocks.geometric import Geometric, Race, momentum_terms, typed
+from fastequiv.clocks.search import Steps
+from fastequiv.engine.native import FOREVER, Records
+from fastequiv.optimizers import SGD, Optimizer
+from fastequiv.problem import Quadratic
+
+CLOCKS: dict[str, Callable[[Optimizer, Coordinates], Clock | None]] = {
+    "steady": steady_clock,
+    "startup": startup_clock,
+}
+
+
+class Converter:
+    """Conversions on one problem, or at one gradient size, or on neither."""
+
+    def __init__(self, problem: Quadratic | None = None, grad: float | None = None) -> None:
+        self.problem, self.grad = problem, grad
+
+    @cached_property
+    def _excited(self) -> tuple[Coordinates, Floats]:
+        """The coordinates that hold some loss, and their shares."""
+        if self.problem is None:
+            return Coordinates(None if self.grad is None else np.array([self.grad])), np.ones(1)
+        shares, sizes = self.problem.shares, np.abs(self.problem.gradient)
+        kept = np.flatnonzero(shares)
+        order = kept[np.argsort(sizes[kept])]
+        return Coordinates(sizes[order], self.problem.curvature[order]), shares[order]
+
+    def clock(self, optimizer: Optimizer, method: str) -> Clock | None:
+        uniform = isinstance(optimizer, SGD) and not optimizer.preconditioner
+        return CLOCKS[method](optimizer, Coordinates() if uniform else self._excited[0])
+
+    def convert(
+        self, t0: int, reference: Optimizer, optimizer: Optimizer, method: str
+    ) -> Steps | None:
+        """The least t at which `optimizer` has come as far as `reference` has at t0."""
+        ours, theirs = self.clock(optimizer, method), self.clock(reference, method)
+        if ours is None or theirs is None:
+            return None
+        alike = ours.spread is theirs.spread or (ours.factor and ours.factor == theirs.factor)
+        if alike and isinstance(ours.core, Geometric) and isinstance(theirs.core, Geometric):
+            return Race(theirs.core, ours.core).steps_to_match(t0)
+        goal = theirs.at(t0)
+        uniform = len(goal) == 1 and len(ours.at(0)) == 1
+        slack = max(ours.core.slack, theirs.core.slack, 1e-15 if uniform else 1e-14)
+        if not np.isfinite(goal).all():
+            raise InputError(f"the clock of {reference} overflows before step {t0:,}")
+        progress = (lambda time: float(time[0])) if uniform else self._progress
+        target = progress(goal - slack * np.abs(goal))
+        return ours.core.first(lambda time: progress(ours.spread(time)) - target)
+
+    def uniform_times(self, optimizer: Optimizer, steps: Integers) -> Floats:
+        """For rising steps, the one U for all coordinates that predicts what the clock does."""
+        clock = self.clock(optimizer, "startup")
+        assert clock is not None
+        if len(clock.at(0)) == 1:
+            return np.array([clock.at(step)[0] for step in steps.tolist()])
+        # This is for drawing, so a hundred or so values on each side are enough to interpolate.
+        knots = [*steps[:: len(steps) // 100 + 1].tolist(), int(steps[-1])]
+        progress, low, high = [], np.inf, 1e-300
+        for step in knots:
+            times = clock.at(step)
+            progress.append(self._progress(times))
+            low, high = min(low, max(times.min(), 1e-300)), max(high, times.max())
+        grid = np.geomspace(min(low, high), high, 200)
+        found = np.interp(progress, [self._progress(np.array([time])) for time in grid], grid)
+        return np.interp(steps, knots, found)
+
+    @cached_property
+    def _log_shares(self) -> Floats:
+        return np.log(self._excited[1])
+
+    def _progress(self, time: Floats) -> float:
+        """`−log Σ share·exp(−2·curvature·U)`, which keeps its digits both early and late."""
+        where, shares = self._excited
+        assert where.curvature is not None
+        with np.errstate(over="ignore", invalid="ignore"):
+            exponents = -2 * where.curvature * time
+            logs = exponents + self._log_shares
+            top = logs.max()
+            if not np.isfinite(top):
+                return -float(top)
+            logs -= top
+            # Terms this far down add nothing, and underflow is slow.
+            late = -float(top + np.log(np.exp(np.maximum(logs, -700, out=logs)).sum()))
+            if abs(late) > 0.01:
+                return late
+            return -float(np.log1p((shares * np.expm1(exponents)).sum()))
+
+
+_SGD_FIELDS = ("lr", "momentum", "dampening", "nesterov")
+
+
+def convert_many(t0: Integers, reference: Records, other: Records, method: str) -> Integers:
+    """`Converter.convert` for arrays of SGD settings without decay, and t0 ≥ 1. A prediction that
+    is absent is -1, and "never" is FOREVER.
+
+    Floating point answers the cells whose margin is wide, and exact arithmetic the rest.
+    """
+    (slope0, lag0, log0), (slope, lag, log) = _terms(reference, method), _terms(other, method)
+    with np.errstate(all="ignore"):
+        target = slope0 * t0 + lag0 * np.expm1(t0 * log0)
+        low = np.maximum(np.floor((target + np.minimum(lag, 0)) / slope) - 1, 0)
+        high = np.ceil((target + np.maximum(lag, 0)) / slope)
+        high[~(high < 2.0**52)] = low[~(high < 2.0**52)] = 0
+        while (open_ := np.flatnonzero(high - low > 1)).size:
+            middle = np.floor((low[open_] + high[open_]) / 2)
+            time = slope[open_] * middle + lag[open_] * np.expm1(middle * log[open_])
+            reached = time >= target[open_]
+            high[open_[reached]], low[open_[~reached]] = middle[reached], middle[~reached]
+        # 1 − momentum and 1 − dampening magnify the rounding of the typed decimals.
+        spare = np.minimum(
+            *(1 - np.maximum(s["momentum"], s["dampening"]) for s in (reference, other))
+        )
+        error = 4e-15 / spare * (slope * high + np.abs(lag) + slope0 * t0 + np.abs(lag0))
+        over = slope * high + lag * np.expm1(high * log) - target
+        under = target - slope * low - lag * np.expm1(low * log)
+        thin = np.flatnonzero(~((over > error) & (under > error)))
+    steps = high.astype(np.int64)
+    pairs = zip(*(s[list(_SGD_FIELDS)][thin].tolist() for s in (reference, other)), strict=True)
+    exact = []
+    for pair, start, guess in zip(pairs, t0[thin].tolist(), steps[thin].tolist(), strict=True):
+        race = _race(pair, method)
+        exact.append(
+            -1 if race is None else min(race.steps_to_match(start, guess or None), FOREVER)
+        )
+    steps[thin] = exact
+    return steps
+
+
+def _terms(settings: Records, method: str) -> tuple[Floats, Floats, Floats]:
+    slope, lag = momentum_terms(*(settings[name] for name in _SGD_FIELDS))
+    return slope, lag * (method == "startup"), np.log(np.maximum(settings["momentum"], 1e-300))
+
+
+@lru_cache(maxsize=1 << 16)
+def _race(pair: tuple[tuple[float, ...], ...], method: str) -> Race | None:
+    clocks = [_exact_clock(settings, method) for settings in pair]
+    return Race(*clocks) if method == "startup" or all(clock.slope for clock in clocks) else None
+
+
+@lru_cache(maxsize=1 << 16)
+def _exact_clock(settings: tuple[float, ...], method: str) -> Geometric:
+    slope, lag = momentum_terms(*map(typed, settings))
+    return Geometric(slope, lag, typed(settings[1])) if method == "startup" else Geometric(slope)

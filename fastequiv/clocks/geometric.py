@@ -1,0 +1,107 @@
+"""Clocks of the form `U(T) = slope·T − lag·(1 − ratio^T)`, compared exactly.
+
+SGD, momentum, Adam and AdamW all have this form. Their settings count as the decimal numbers that
+the user typed: in binary, 1/(1 − 0.99) is not 100, and a ceiling comes out one too high.
+"""
+
+import decimal
+import math
+from collections.abc import Callable
+from dataclasses import dataclass
+from fractions import Fraction
+from functools import cached_property, lru_cache
+from typing import Any
+
+from fastequiv.clocks.search import NEVER, Steps, first_root, least_near
+
+_PRECISE = decimal.Context(prec=150, Emin=decimal.MIN_EMIN, Emax=decimal.MAX_EMAX, traps=[])
+
+
+@lru_cache(maxsize=1 << 16)
+def typed(value: float) -> Fraction:
+    """The shortest decimal that reads back as this float."""
+    return Fraction(decimal.Decimal(repr(float(value))))
+
+
+def momentum_terms(lr: Any, momentum: Any, dampening: Any, nesterov: Any) -> tuple[Any, Any]:
+    """The slope and the lag of SGD's clock, for fractions or for arrays."""
+    buffer = (1 - dampening * (momentum != 0)) / (1 - momentum)
+    lag = lr * (buffer - 1) / (1 - momentum)
+    return lr * buffer, lag * (1 + nesterov * (momentum - 1))
+
+
+@dataclass(frozen=True)
+class Geometric:
+    slope: Fraction
+    lag: Fraction = Fraction(0)
+    ratio: Fraction = Fraction(0)
+
+    slack = 0.0
+
+    def scaled(self, factor: Fraction) -> "Geometric":
+        return Geometric(self.slope * factor, self.lag * factor, self.ratio)
+
+    @cached_property
+    def log_ratio(self) -> float:
+        if self.ratio > 0.5:
+            return math.log1p(self.ratio - 1)
+        return math.log(self.ratio) if self.ratio else -math.inf
+
+    def power(self, steps: int) -> decimal.Decimal:
+        """`ratio^steps`, positive however small."""
+        if not steps or not self.ratio:
+            return decimal.Decimal(steps == 0)
+        ratio = _PRECISE.divide(self.ratio.numerator, self.ratio.denominator)
+        return _PRECISE.power(ratio, steps) or _PRECISE.next_plus(0)
+
+    def at(self, steps: int) -> float:
+        if steps == 0:
+            return 0.0
+        if self.slope and self.lag and steps * self.log_ratio > -0.1:  # the two terms nearly cancel
+            return float(self.slope * steps - self.lag * (1 - Fraction(self.power(steps))))
+        return float(self.slope) * steps + float(self.lag) * math.expm1(steps * self.log_ratio)
+
+    def first(self, gap: Callable[[Any], float]) -> Steps:
+        return first_root(lambda steps: gap(self.at(steps)))
+
+
+class Race:
+    """Two clocks over a common denominator, for exact questions about when one catches up."""
+
+    def __init__(self, reference: Geometric, other: Geometric) -> None:
+        self.reference, self.other = reference, other
+        terms = reference.slope, reference.lag, other.slope, other.lag
+        common = math.lcm(*(term.denominator for term in terms))
+        self.terms = [term.numerator * (common // term.denominator) for term in terms]
+
+    def steps_to_match(self, t0: int, guess: int | None = None) -> Steps:
+        """The least t at which the other clock reaches the reference's at t0."""
+        slope0, lag0, slope, lag = self.terms
+        if t0 == 0:
+            return 0
+        if lag0 == lag == 0:
+            return -(-slope0 * t0 // slope)
+        if slope == 0 and self._sign(-lag - slope0 * t0 + lag0, 0, t0, 0) <= 0:
+            return NEVER
+        if guess is None:
+            guess = max((slope0 * t0 - lag0 + lag) // slope, 1) if slope else 1
+        offset = lag0 - slope0 * t0 - lag
+        return least_near(
+            guess, lambda t: t > 0 and self._sign(slope * t + offset, lag, t0, t) >= 0
+        )
+
+    def _sign(self, whole: int, lag: int, t0: int, t: int) -> int:
+        """The sign of `whole + lag·ratio^t − lag0·ratio0^t0`."""
+        lag0 = self.terms[1]
+        if whole == lag0 == 0:
+            return (lag > 0) - (lag < 0)
+        if max(abs(whole), abs(lag), abs(lag0), t) < 1e300:
+            gained = lag * math.exp(t * self.other.log_ratio) if lag else 0.0
+            lost = lag0 * math.exp(t0 * self.reference.log_ratio)
+            rough = whole + gained - lost
+            noise = 1e-11 * (abs(whole) + abs(gained) + abs(lost))
+            if abs(rough) > noise + 1e-300 * (abs(lag) + abs(lag0)):
+                return 1 if rough > 0 else -1
+        with decimal.localcontext(_PRECISE):
+            precise = (lag * self.other.power(t) - lag0 * self.reference.power(t0)) + whole
+        return (precise > 0) - (precise < 0)

@@ -1,0 +1,52 @@
+"""Clocks that are sums of a smooth term over steps, at a cost logarithmic in the step count."""
+
+from collections.abc import Callable
+from dataclasses import dataclass
+from functools import lru_cache
+from typing import Any
+
+import numpy as np
+
+from fastequiv.checks import Floats
+from fastequiv.clocks.search import Steps, first_root
+
+_NODES = 12
+_TERM_BY_TERM = 32
+
+
+@lru_cache(maxsize=512)
+def _gauss_rule(count: int) -> tuple[Floats, Floats]:
+    """Gauss's rule for a sum over 0, 1, ..., count − 1, from the Gram polynomials' recurrence."""
+    if count <= _NODES:
+        return np.arange(float(count)), np.ones(count)
+    k, length = np.arange(1.0, _NODES), float(count)
+    beside = k * np.sqrt((1 - (k / length) ** 2) / (16 * k**2 - 4))
+    nodes, vectors = np.linalg.eigh(np.diag(beside, -1))
+    return length * nodes + (length - 1) / 2, length * vectors[0] ** 2
+
+
+def summation_rule(steps: int) -> tuple[Floats, Floats]:
+    """Nodes and weights for `Σ f(t)` over t = 1..steps, where f has no singularity at Re t > 1.
+    Each panel is as long as its distance from 0, which gives about 17 digits."""
+    head = np.arange(1.0, min(steps, _TERM_BY_TERM - 1) + 1)
+    nodes, weights, begin = [head], [np.ones(len(head))], _TERM_BY_TERM
+    while begin <= steps:
+        offsets, sizes = _gauss_rule(min(begin, steps + 1 - begin))
+        nodes.append(float(begin) + offsets)
+        weights.append(sizes)
+        begin *= 2
+    return np.concatenate(nodes), np.concatenate(weights)
+
+
+@dataclass(frozen=True)
+class Summed:
+    term: Callable[[Floats], Floats]  # from steps to what each adds, a row for each gradient
+
+    slack = 1e-15
+
+    def at(self, steps: int) -> Floats:
+        nodes, weights = summation_rule(steps)
+        return (self.term(nodes) * weights).sum(axis=-1)  # type: ignore[no-any-return]
+
+    def first(self, gap: Callable[[Any], float]) -> Steps:
+        return first_root(lambda steps: gap(self.at(steps)))

@@ -1,0 +1,183 @@
+"""Predicted against true step counts, for one pair of optimizers."""
+
+import math
+from collections.abc import Iterable, Sequence
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+
+from fastequiv import checks
+from fastequiv.checks import InputError
+from fastequiv.clocks.convert import Converter
+from fastequiv.clocks.search import Steps
+from fastequiv.clocks.stepped import TooLong
+from fastequiv.display import Table, Tabular, count, percent
+from fastequiv.endpoints import ENDPOINTS, Endpoint, Endpoints
+from fastequiv.engine.native import FOREVER
+from fastequiv.engine.plan import Plan
+from fastequiv.measure import endpoints_for, fractions_for
+from fastequiv.optimizers import Optimizer, check_optimizer
+from fastequiv.prediction import METHODS
+from fastequiv.problem import Quadratic
+from fastequiv.verdicts import VERDICTS, Bounds, Verdict, relative_errors
+
+
+@dataclass(frozen=True, repr=False)
+class Comparison(Tabular):
+    """`predicted`, `error` and `verdict` have an entry for each method, None where it has none."""
+
+    problem: Quadratic
+    reference: Optimizer
+    optimizer: Optimizer
+    batch_size: float | None
+    endpoint: Endpoint
+    reference_run: Endpoints
+    run: Endpoints
+    predicted: dict[str, Steps | None]
+    error: dict[str, float | None]
+    verdict: dict[str, Verdict | None]
+
+    @property
+    def q(self) -> float:
+        return self.run.q
+
+    @property
+    def t0(self) -> int | None:
+        """The reference's steps to the endpoint."""
+        return getattr(self.reference_run, self.endpoint)  # type: ignore[no-any-return]
+
+    @property
+    def observed(self) -> int | None:
+        """The other optimizer's steps to the endpoint."""
+        return getattr(self.run, self.endpoint)  # type: ignore[no-any-return]
+
+    def to_dict(self) -> dict[str, Any]:
+        names = ("q", "endpoint", "t0", "observed", "predicted", "error", "verdict")
+        return {
+            **{name: repr(getattr(self, name)) for name in ("problem", "reference", "optimizer")},
+            **{name: getattr(self, name) for name in names},
+            **{name: getattr(self, name).to_dict() for name in ("reference_run", "run")},
+        }
+
+    def table(self) -> Table:
+        rows = [
+            ("reference (t0)", count(self.t0), "", ""),
+            ("observed", count(self.observed), "", ""),
+        ]
+        rows += [
+            (
+                f"predicted, {name}",
+                count(steps),
+                percent(self.error[name]),
+                self.verdict[name] or "-",
+            )
+            for name, steps in self.predicted.items()
+        ]
+        notes = []
+        for who, run in ((self.reference, self.reference_run), (self.optimizer, self.run)):
+            if getattr(run, f"{self.endpoint}_sensitive"):
+                notes.append(f"{who}: sensitive to rounding, so there is no verdict.")
+            elif getattr(run, self.endpoint) is None:
+                notes.append(f"{who}: {run.message}")
+            elif interval := getattr(run, f"{self.endpoint}_interval"):
+                notes.append(f"{who}: 95% interval {count(interval[0])} to {count(interval[1])}.")
+        title = f"{self.optimizer} against {self.reference}, to q = {self.q:g} ({self.endpoint})"
+        return Table(title, ("", "steps", "error", "verdict"), rows, notes)
+
+
+def choose_endpoint(
+    endpoint: str | None, optimizers: Iterable[Optimizer], max_steps: int | None
+) -> Endpoint:
+    """`sustained` by default when all the optimizers are linear, else `first`."""
+    linear = all(optimizer.linear for optimizer in optimizers)
+    if endpoint is None:
+        return "sustained" if linear else "first"
+    if checks.choice("endpoint", endpoint, ENDPOINTS) == "first":
+        return "first"
+    if not linear and max_steps is None:
+        raise InputError(
+            "endpoint='sustained' needs max_steps, unless every optimizer is SGD at a constant rate"
+        )
+    return "sustained"
+
+
+def choose_methods(methods: str | Sequence[str] | None) -> tuple[str, ...]:
+    if methods is None:
+        return ("steady", "startup")
+    names = methods if isinstance(methods, list | tuple) else [methods]
+    return tuple(dict.fromkeys(checks.choice("methods", name, METHODS) for name in names))
+
+
+def coded(steps: Steps | None) -> int:
+    """A count as the arrays hold it: -1 if absent, and FOREVER for "never"."""
+    return -1 if steps is None else int(min(steps, FOREVER))
+
+
+def clock_prediction(
+    converter: Converter, t0: int, reference: Optimizer, optimizer: Optimizer, method: str
+) -> Steps | None:
+    """A clock that is too long to step gives no prediction, but the runs still stand."""
+    try:
+        return converter.convert(t0, reference, optimizer, method)
+    except TooLong:
+        return None
+
+
+def compare(
+    problem: Quadratic,
+    reference: Optimizer,
+    optimizer: Optimizer,
+    q: float | None = None,
+    *,
+    target: float | None = None,
+    endpoint: Endpoint | None = None,
+    methods: str | Sequence[str] | None = None,
+    holds: float = 0.05,
+    fails: float = 0.5,
+    max_steps: int | None = None,
+    batch_size: float | None = None,
+    replicas: int = 32,
+    seed: int = 0,
+) -> Comparison:
+    """Runs both optimizers down to `q`, predicts the second's steps from the first's, and judges
+    each prediction by its relative error. The other arguments are those of `steps_to`.
+
+    >>> import fastequiv as fe
+    >>> p = fe.Quadratic.from_shares([0.001, 0.5], [0.02, 0.98])
+    >>> result = fe.compare(p, fe.SGD(lr=0.1), fe.SGD(lr=0.1, momentum=0.9), q=0.01)
+    >>> result.t0, result.observed, result.predicted["steady"], str(result.verdict["steady"])
+    (3466, 353, 347, 'holds')
+    """
+    pair = {"reference": reference, "optimizer": optimizer}
+    for name, member in pair.items():
+        check_optimizer(name, member)
+    endpoint = choose_endpoint(endpoint, pair.values(), max_steps)
+    bounds, names = Bounds(holds, fails), choose_methods(methods)
+    plan = Plan(max_steps, endpoint == "sustained", "auto", batch_size, replicas, seed)
+    for name, member in pair.items():
+        plan.check(problem, member, name)
+    fractions = fractions_for(problem, q, target)
+    if len(fractions) > 1:
+        raise InputError(f"compare takes one q or target, got {len(fractions)}; sweep takes many")
+
+    runs = [endpoints_for(problem, member, plan, fractions)[0] for member in pair.values()]
+    t0, observed = (getattr(run, endpoint) for run in runs)
+    converter = Converter(problem)
+    predicted = {
+        name: None if t0 is None else clock_prediction(converter, t0, reference, optimizer, name)
+        for name in names
+    }
+    sensitive = any(getattr(run, f"{endpoint}_sensitive") for run in runs)
+    errors = relative_errors(
+        np.array([coded(steps) for steps in predicted.values()], np.int64),
+        np.full(len(names), coded(None if sensitive else observed)),
+    )
+    codes = bounds.verdicts(errors)
+    return Comparison(
+        *(problem, reference, optimizer, plan.batch_size, endpoint, runs[0], runs[1], predicted),
+        error={
+            n: None if math.isnan(e) else e for n, e in zip(names, errors.tolist(), strict=True)
+        },
+        verdict={n: None if c < 0 else VERDICTS[c] for n, c in zip(names, codes, strict=True)},
+    )

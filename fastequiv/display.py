@@ -1,0 +1,77 @@
+"""Results as small tables, in a terminal and in a notebook."""
+
+import math
+from abc import ABC, abstractmethod
+from collections.abc import Callable, Mapping, Sequence
+from dataclasses import dataclass, field
+from typing import Any
+
+
+@dataclass(frozen=True)
+class Table:
+    title: str
+    header: Sequence[str]
+    rows: Sequence[Sequence[str]]
+    notes: Sequence[str] = ()
+
+    def text(self) -> str:
+        """The first column to the left, the others to the right."""
+        grid = [self.header, *self.rows]
+        widths = [max(map(len, column)) for column in zip(*grid, strict=True)]
+        lines = (
+            "  ".join([row[0].ljust(widths[0]), *map(str.rjust, row[1:], widths[1:])])
+            for row in grid
+        )
+        return "\n".join([self.title, *(f"  {line}".rstrip() for line in lines), *self.notes])
+
+    def html(self) -> str:
+        from html import escape
+
+        def row(cells: Sequence[str], tag: str) -> str:
+            return "<tr>" + "".join(f"<{tag}>{escape(cell)}</{tag}>" for cell in cells) + "</tr>"
+
+        return (
+            f"<p><b>{escape(self.title)}</b></p><table><thead>{row(self.header, 'th')}</thead>"
+            f"<tbody>{''.join(row(cells, 'td') for cells in self.rows)}</tbody></table>"
+            + "".join(f"<p>{escape(note)}</p>" for note in self.notes)
+        )
+
+
+@dataclass(frozen=True)
+class Plot:
+    name: str  # for its file
+    caption: str
+    draw: Callable[[Any], object]  # on Matplotlib axes
+
+
+@dataclass(frozen=True)
+class Section:
+    """Part of a study or a report, which can be printed, put on a page or written as JSON."""
+
+    title: str
+    findings: Sequence[str] = ()
+    tables: Sequence[Table] = ()
+    plots: Sequence[Plot] = ()
+    data: Mapping[str, Any] = field(default_factory=dict)
+
+
+class Tabular(ABC):
+    """A result that prints as its table."""
+
+    @abstractmethod
+    def table(self) -> Table: ...
+
+    def __repr__(self) -> str:
+        return self.table().text()
+
+    def _repr_html_(self) -> str:
+        return self.table().html()
+
+
+def count(steps: float | None) -> str:
+    """A step count: a dash if it is missing, and "never" if it is infinite."""
+    return "-" if steps is None else "never" if steps == math.inf else f"{steps:,}"
+
+
+def percent(fraction: float | None) -> str:
+    return "-" if fraction is None or not math.isfinite(fraction) else f"{fraction:,.1%}"

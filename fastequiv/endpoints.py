@@ -1,0 +1,72 @@
+"""What `steps_to` returns."""
+
+from dataclasses import dataclass
+from enum import StrEnum
+from typing import Any, Literal
+
+from fastequiv.display import Table, Tabular, count
+
+Endpoint = Literal["first", "sustained"]
+ENDPOINTS: tuple[Endpoint, ...] = ("first", "sustained")
+
+
+class Status(StrEnum):
+    """Why an endpoint is missing, if one is."""
+
+    REACHED = "reached"
+    NOT_JUDGED = "not_judged"
+    NOT_REACHED = "not_reached"
+    NEVER = "never"
+    DIVERGED = "diverged"
+
+
+@dataclass(frozen=True, repr=False)
+class Endpoints(Tabular):
+    """When the loss ratio comes down to `q`."""
+
+    q: float
+    first: int | None  # the least step at or below q
+    sustained: int | None  # the least step from which it stays there, through the horizon
+    status: Status
+    horizon: int | None  # None if the answer holds for all time
+    first_sensitive: bool  # the last bits of x0 could move this endpoint
+    sustained_sensitive: bool
+    floor: float | None  # where the ratio ends up, when that rules out `sustained`
+    # With sampled noise, a 95% interval for each endpoint; None at an end that was not reached.
+    first_interval: tuple[int | None, int | None] | None = None
+    sustained_interval: tuple[int | None, int | None] | None = None
+
+    @property
+    def sensitive(self) -> bool:
+        """Whether either endpoint is sensitive to rounding."""
+        return self.first_sensitive or self.sustained_sensitive
+
+    @property
+    def message(self) -> str:
+        """The status in words, with the setting to change."""
+        match self.status:
+            case Status.REACHED if self.horizon is None:
+                return "The loss stays at or below q for all time."
+            case Status.REACHED:
+                return f"Judged through step {self.horizon:,}."
+            case Status.NOT_JUDGED:
+                return "Sustained was not judged: give max_steps, and leave sustained on."
+            case Status.NOT_REACHED:
+                return f"Not reached by step {count(self.horizon)}: raise max_steps."
+            case Status.NEVER:
+                return f"Never sustained: the loss ratio ends up at {self.floor:.6g}, above q."
+            case Status.DIVERGED:
+                return "The run diverges: lower lr."
+
+    def to_dict(self) -> dict[str, Any]:
+        return {**vars(self), "sensitive": self.sensitive}
+
+    def table(self) -> Table:
+        rows = []
+        for name in ENDPOINTS:
+            interval = getattr(self, f"{name}_interval")
+            note = "sensitive to rounding" * getattr(self, f"{name}_sensitive")
+            if interval:
+                note = f"95% interval {count(interval[0])} to {count(interval[1])}"
+            rows.append((name, count(getattr(self, name)), note))
+        return Table(f"Steps to q = {self.q:g}", ("endpoint", "step", ""), rows, [self.message])

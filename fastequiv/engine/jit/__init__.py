@@ -1,0 +1,1 @@
+"""The Numba kernels. Importing anything here loads Numba, so callers do it on use."""

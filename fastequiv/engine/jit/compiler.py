@@ -1,0 +1,57 @@
+"""Compiles kernels with a disk cache that cannot go stale, and says when it is compiling."""
+
+import hashlib
+import sys
+from collections.abc import Callable
+from contextlib import suppress
+from functools import cache
+from pathlib import Path
+from typing import Any
+from weakref import WeakKeyDictionary
+
+import numba
+from numba.core import event
+
+_labels: WeakKeyDictionary[Any, str] = WeakKeyDictionary()
+
+
+@cache
+def _sources_digest() -> bytes:
+    """Numba notices edits to a kernel's own file only, not to what the kernel calls."""
+    package = Path(__file__).parents[2]
+    stamps = [(str(path.relative_to(package)), path.read_bytes()) for path in package.rglob("*.py")]
+    users = [stamp for stamp in sorted(stamps) if b"numba" in stamp[1] or b".jit" in stamp[1]]
+    return hashlib.sha256(repr(users).encode()).digest()
+
+
+def inlined(function: Callable[..., Any], **options: Any) -> Any:
+    """A helper for kernels. NumPy's rules for division let loops vectorise."""
+    return numba.njit(function, error_model="numpy", forceinline=True, **options)
+
+
+def kernel(label: str, identity: str = "") -> Callable[[Callable[..., Any]], Any]:
+    """A function that Python calls. `identity` must cover any user's code among its globals,
+    which the cache cannot see."""
+
+    def compile_lazily(function: Callable[..., Any]) -> Any:
+        digest = hashlib.sha256(_sources_digest() + identity.encode()).hexdigest()[:20]
+        function.__qualname__ = f"{function.__name__}_{digest}"  # names the cache's files
+        compiled = numba.njit(function, nogil=True, error_model="numpy")
+        with suppress(RuntimeError):  # nowhere to write: compile in each process instead
+            compiled.enable_caching()
+        _labels[compiled] = label
+        return compiled
+
+    return compile_lazily
+
+
+class _Announcer(event.Listener):  # type: ignore[misc]
+    def on_start(self, started: Any) -> None:
+        if label := _labels.pop(started.data["dispatcher"], None):
+            print(f"fastequiv: compiling {label}...", file=sys.stderr)
+
+    def on_end(self, ended: Any) -> None:
+        pass
+
+
+event.register("numba:compile", _Announcer())

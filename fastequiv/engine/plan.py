@@ -1,0 +1,123 @@
+"""How a question is to be answered, checked before any kernel runs."""
+
+from dataclasses import dataclass
+from typing import Literal
+
+import numpy as np
+
+from fastequiv import checks
+from fastequiv.checks import Floats, InputError, Integers, Interval
+from fastequiv.engine.native import FOREVER, QUESTION, Records
+from fastequiv.engine.skipping import LAST_STEP
+from fastequiv.optimizers import SGD, Optimizer, check_optimizer
+from fastequiv.problem import Quadratic
+
+Method = Literal["auto", "step", "skip"]
+
+BATCH_SIZE = Interval(1, 1e18)
+MAX_STEPPED = 10**11
+MAX_WORK = 10**14  # coordinate-steps: about an hour on two cores
+MAX_SAMPLED = 2 * 10**8  # coordinates times replicas
+
+
+@dataclass(frozen=True)
+class Plan:
+    max_steps: int | None = None
+    sustained: bool = True
+    method: Method = "auto"
+    batch_size: float | None = None
+    replicas: int = 32
+    seed: int = 0
+
+    def __post_init__(self) -> None:
+        checked: dict[str, object] = {
+            "sustained": checks.flag("sustained", self.sustained),
+            "method": checks.choice("method", self.method, ("auto", "step", "skip")),
+            "replicas": checks.integer("replicas", self.replicas, 2, 1024),
+            "seed": checks.integer("seed", self.seed, 0, 2**63 - 1),
+        }
+        if self.max_steps is not None:
+            checked["max_steps"] = checks.integer("max_steps", self.max_steps, 0, LAST_STEP)
+        if self.batch_size is not None:
+            checked["batch_size"] = checks.number("batch_size", self.batch_size, BATCH_SIZE)
+        self.__dict__.update(checked)
+
+    @property
+    def noise_scale(self) -> float:
+        return 0.0 if self.batch_size is None else 1 / self.batch_size
+
+    def samples(self, optimizer: Optimizer) -> bool:
+        """Whether noise is sampled in replicas; SGD's moments are exact."""
+        return self.batch_size is not None and not isinstance(optimizer, SGD)
+
+    def skips(self, optimizer: Optimizer) -> bool:
+        return optimizer.linear and self.method != "step"
+
+    def judges_sustained(self, optimizer: Optimizer) -> bool:
+        return self.sustained and (optimizer.linear or self.max_steps is not None)
+
+    def width(self, optimizer: Optimizer, size: int) -> int:
+        """The coordinates stepped side by side."""
+        return size * self.replicas if self.samples(optimizer) else size
+
+    def horizon(self, optimizer: Optimizer, size: int) -> int:
+        if self.max_steps is not None:
+            return self.max_steps
+        if optimizer.linear:
+            return FOREVER
+        return min(max(10**11 // self.width(optimizer, size), 10**4), 10**7)
+
+    def check(self, problem: Quadratic, optimizer: Optimizer, name: str = "optimizer") -> None:
+        """Refuses a combination that has no answer, or none in reasonable time."""
+        checks.instance("problem", problem, Quadratic, "fastequiv.Quadratic([0.001, 0.5])")
+        check_optimizer(name, optimizer)
+        if self.method == "skip" and not optimizer.linear:
+            raise InputError(
+                f"method='skip' needs SGD without a schedule or ema, got {optimizer}; use 'auto'"
+            )
+        if self.batch_size is not None and problem.noise is None:
+            raise InputError("batch_size needs a problem with noise: Quadratic(..., noise=...)")
+        if problem.basis != "original" and not isinstance(optimizer, SGD):
+            raise InputError(
+                f"{optimizer.name} is not invariant under rotation, so its step count on a "
+                f"{'fitted' if problem.basis == 'fitted' else 'diagonalised'} problem would say "
+                "nothing about the original one; only SGD, with or without momentum, can run here"
+            )
+        width = self.width(optimizer, problem.size)
+        if width > MAX_SAMPLED:
+            raise InputError(
+                f"replicas times coordinates must be at most {MAX_SAMPLED:,}, got {width:,}"
+            )
+        most = most_steps(width)
+        if self.sustained and not self.skips(optimizer) and (self.max_steps or 0) > most:
+            raise InputError(
+                f"at most {most:,} steps can be taken on {width:,} coordinates, "
+                f"got {self.max_steps:,}"
+            )
+
+
+def most_steps(width: int) -> int:
+    return min(MAX_STEPPED, MAX_WORK // width)
+
+
+def check_reachable(q: Floats, initial_loss: Floats | float) -> None:
+    """The kernels flush anything below 2e-308 to zero."""
+    least = np.broadcast_to(1e-300 / np.minimum(initial_loss, 1.0), q.shape)
+    if (too_small := np.flatnonzero(q < least)).size:
+        checks.number("q", q[too_small[0]], Interval(least[too_small[0]], 1, "[)"))
+
+
+def thresholds_for(q: Floats) -> Floats:
+    """A hair above q, so that an exact tie counts as reached however it was rounded."""
+    return np.minimum(q * (1 + 1e-13), (q + 1) / 2).clip(max=np.nextafter(1, 0))
+
+
+def questions_for(
+    settings: Records, q: Floats, noise_scale: Floats | float = 0.0, problem: Integers | int = 0
+) -> Records:
+    questions = np.empty(len(q), QUESTION)
+    questions["settings"] = settings
+    questions["problem"] = problem
+    questions["threshold"] = thresholds_for(q)
+    questions["noise_scale"] = noise_scale
+    return questions

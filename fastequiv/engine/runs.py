@@ -1,0 +1,115 @@
+"""One run in progress, stepped in C on all cores."""
+
+from collections.abc import Callable
+from dataclasses import dataclass
+from itertools import pairwise
+from typing import Any, NamedTuple, Protocol
+
+import numpy as np
+
+from fastequiv.checks import Floats
+from fastequiv.engine import threads
+from fastequiv.engine.native import doubles, ffi, lib, records, settings_of
+from fastequiv.engine.stack import Stack
+from fastequiv.optimizers import Optimizer
+
+_BLOCK = 64  # a multiple of every instruction set's block
+_TASK_WORK = 1 << 25  # coordinate-steps between looks at Ctrl-C
+_WORTH_A_THREAD = 1 << 20
+
+
+class Run(Protocol):
+    def advance(self, factors: Floats | None, steps: int) -> Floats:
+        """Takes `steps` steps, at these factors on the rate, and returns a row for each:
+        the loss, each replica's loss, or under a constant gradient each coordinate."""
+
+
+class Parts:
+    """A split of the coordinates that depends on their number alone, so that neither does the
+    order in which their losses are added."""
+
+    def __init__(self, size: int) -> None:
+        self.length = min(max(size // 64 // _BLOCK, 8), 1024) * _BLOCK
+        self.bounds = list(pairwise([*range(0, size, self.length), size]))
+        self.size = size
+
+    def longest_round(self) -> int:
+        """The most steps to take at once: enough to hide memory traffic and thread wake-ups."""
+        return min(max(4 * _TASK_WORK // self.size, 256), 1 << 15)
+
+    def total_loss(
+        self, advance: Callable[[int, int, Floats], None], steps: int, *replicas: int
+    ) -> Floats:
+        """Has `advance(begin, end, losses)` step each part, and adds up the losses."""
+        count = len(self.bounds)
+        losses = np.zeros((count, steps, *replicas))
+        group = count
+        if self.size * steps > _WORTH_A_THREAD:
+            share = -(-count // (4 * threads.get_threads()))
+            group = max(1, min(share, _TASK_WORK // (self.length * steps)))
+
+        def work(first: int) -> None:
+            for part in range(first, min(first + group, count)):
+                advance(*self.bounds[part], losses[part])
+
+        threads.parallel_map(work, range(0, count, group))
+        if count == 1:
+            return losses[0]  # type: ignore[no-any-return]
+        with np.errstate(over="ignore"):
+            return losses.sum(axis=0)  # type: ignore[no-any-return]
+
+
+class State(NamedTuple):
+    """A built-in optimizer in mid-run. The kernels update these float64 arrays in place."""
+
+    settings: Floats
+    clock: Floats  # clock[0] is the number of steps taken
+    x: Floats
+    slots: Floats  # the optimizer's buffers, a row each
+
+
+def start_state(optimizer: Optimizer, x: Floats) -> State:
+    """Takes `x` over, without a copy."""
+    settings = settings_of(optimizer).view(np.float64)
+    slots = np.zeros((lib.fe_slots(records("fe_settings", settings)), len(x)))
+    return State(settings, np.zeros(3), x, slots)
+
+
+def state_pointers(state: State) -> tuple[Any, ...]:
+    """The fields of an `fe_state`."""
+    settings, clock = records("fe_settings", state.settings), records("fe_clock", state.clock)
+    return settings, clock, doubles(state.x), doubles(state.slots)
+
+
+@dataclass(frozen=True)
+class BuiltInRun:
+    stack: Stack
+    state: State  # its x is measured from the optimum
+
+    def advance(self, factors: Floats | None, steps: int) -> Floats:
+        settings, _, x, slots = state_pointers(self.state)
+        rates, before = doubles(factors), self.state.clock.tolist()
+
+        def advance_part(begin: int, end: int, losses: Floats) -> None:
+            clock = ffi.new("fe_clock *", before)
+            state = ffi.new("fe_state *", (settings, clock, x, slots))
+            lib.fe_advance(state, self.stack.pointer, begin, end, rates, steps, doubles(losses))
+            if begin == 0:
+                self.state.clock[:] = clock.step, clock.correction1, clock.correction2
+
+        return Parts(self.stack.size).total_loss(advance_part, steps)
+
+
+@dataclass(frozen=True)
+class BuiltInDrift:
+    gradient: Floats
+    state: State
+
+    def advance(self, factors: Floats | None, steps: int) -> Floats:
+        trace = np.empty((steps, len(self.gradient)))
+        pointers = state_pointers(self.state)
+        lib.fe_drift(
+            *(ffi.new("fe_state *", pointers), doubles(self.gradient), len(self.gradient)),
+            *(doubles(factors), steps, doubles(trace)),
+        )
+        return trace

@@ -1,0 +1,62 @@
+"""Linear optimizers without stepping: endpoints by search, and the loss at chosen steps."""
+
+import numpy as np
+
+from fastequiv.checks import Floats, Integers
+from fastequiv.engine import threads
+from fastequiv.engine.native import MARKS, OUTLOOK, Records, call_polled, lib, records
+from fastequiv.engine.stack import Stack
+
+LAST_STEP = 2**62
+_CHEAP_TASK = 1 << 12  # directions, summed over a task's questions
+
+
+def search(
+    stack: Stack, questions: Records, horizon: int, sustained: bool, impatient: bool = False
+) -> Records:
+    marks = np.empty(len(questions), MARKS)
+    problems = stack.compressed()
+    length = max(1, _CHEAP_TASK // stack.size)
+
+    def work(begin: int) -> None:
+        part = questions[begin : begin + length]
+        call_polled(
+            lib.fe_search,
+            *(problems, records("fe_question", part), records("fe_marks", marks[begin:])),
+            *(len(part), horizon, sustained, impatient),
+            horizon=horizon,
+        )
+
+    threads.parallel_map(work, range(0, len(questions), length))
+    return marks
+
+
+def outlooks(stack: Stack, question: Records, steps: Integers) -> Records:
+    """The ratio at each step, the tail bound from there on, and the floor."""
+    found = np.empty(len(steps), OUTLOOK)
+    problems = stack.compressed()
+    length = 1024 if stack.size < 64 else 128
+
+    def work(begin: int) -> None:
+        part = steps[begin : begin + length]
+        call_polled(
+            lib.fe_evaluate,
+            *(problems, records("fe_question", question), records("int64_t", part)),
+            *(records("fe_outlook", found[begin:]), len(part)),
+        )
+
+    threads.parallel_map(work, range(0, len(steps), length))
+    return found
+
+
+def ratios_at(stack: Stack, question: Records, steps: Integers) -> Floats:
+    """A compressed spectrum is accurate down to the question's threshold, so small values are
+    found again with a finer one."""
+    question, ratios = question.copy(), np.zeros(len(steps))
+    coarse, fine = 1e-12, 1e-300
+    for threshold in (coarse, fine):
+        wanted = ratios < coarse
+        question["threshold"] = threshold
+        ratios[wanted] = outlooks(stack, question, steps[wanted])["ratio"]
+    ratios[steps == 0] = 1.0
+    return ratios

@@ -1,0 +1,99 @@
+"""Problems laid out for the kernels."""
+
+from collections.abc import Sequence
+from typing import Any
+from weakref import WeakKeyDictionary
+
+import numpy as np
+
+from fastequiv.checks import Floats
+from fastequiv.engine.native import doubles, ffi, lib
+from fastequiv.optimizers import Optimizer
+from fastequiv.problem import Quadratic
+
+# Below this size a tree of quadrature rules saves nothing.
+_COMPRESSIBLE = 512
+
+
+class Stack:
+    """Problems of one size, as the rows of contiguous arrays."""
+
+    def __init__(
+        self,
+        curvature: Floats,
+        start: Floats,
+        initial_loss: Floats,
+        optimum: Floats | None = None,
+        multiplicity: Floats | None = None,
+        noise: Floats | None = None,
+    ) -> None:
+        self.size = curvature.shape[-1]
+        self.curvature = np.ascontiguousarray(curvature)
+        self.start = np.ascontiguousarray(start)
+        self.initial_loss = np.ascontiguousarray(initial_loss)
+        self.optimum, self.multiplicity, self.noise = (
+            None if array is None else np.ascontiguousarray(array)
+            for array in (optimum, multiplicity, noise)
+        )
+        names = ("curvature", "start", "initial_loss", "optimum", "multiplicity", "noise")
+        self._fields = {"size": self.size} | {name: doubles(getattr(self, name)) for name in names}
+        self.pointer = ffi.new("fe_problems *", self._fields)
+        self._compressed: tuple[Any, ...] | None = None
+
+    @classmethod
+    def of(cls, problems: Sequence[Quadratic]) -> "Stack":
+        def rows(name: str, absent: float) -> Floats | None:
+            arrays = [getattr(problem, name) for problem in problems]
+            if all(array is None or (absent == 0 and not array.any()) for array in arrays):
+                return None
+            blank = np.broadcast_to(absent, problems[0].size)
+            return _stacked([blank if array is None else array for array in arrays])
+
+        return cls(
+            _stacked([problem.curvature for problem in problems]),
+            _stacked([problem.start for problem in problems]),
+            np.array([problem.initial_loss for problem in problems]),
+            rows("optimum", 0.0),
+            rows("multiplicity", 1.0),
+            rows("noise", 0.0),
+        )
+
+    def compressed(self) -> Any:
+        """`pointer`, with the quadrature trees of a large problem, which are built once."""
+        if self.size < _COMPRESSIBLE or len(self.initial_loss) > 1:
+            return self.pointer
+        if self._compressed is None:
+            weight = self.curvature
+            if self.multiplicity is not None:
+                weight = weight * self.multiplicity
+            trees = {"loss_spectrum": self._tree(weight * self.start * self.start)}
+            if self.noise is not None:
+                trees["noise_spectrum"] = self._tree(weight * self.noise)
+            built = ffi.new("fe_problems *", self._fields | trees), trees
+            # Another thread may have finished first, and be using its own.
+            self._compressed = self._compressed or built
+        return self._compressed[0]
+
+    def _tree(self, weight: Floats) -> Any:
+        tree = lib.fe_spectrum_new(doubles(self.curvature), doubles(weight), self.size)
+        if not tree:
+            raise MemoryError(f"not enough memory to index a spectrum of {self.size:,} values")
+        return ffi.gc(tree, lib.fe_spectrum_free, size=16 * self.size)
+
+
+def _stacked(arrays: list[Floats]) -> Floats:
+    return arrays[0][None] if len(arrays) == 1 else np.stack(arrays)
+
+
+_stacks: WeakKeyDictionary[Quadratic, dict[float, Stack]] = WeakKeyDictionary()
+
+
+def stack_for(problem: Quadratic, optimizer: Optimizer) -> Stack:
+    """The problem as this optimizer sees it. Kept while the problem lives, to share its trees."""
+    power = getattr(optimizer, "preconditioner", 0.0)
+    known = _stacks.get(problem, {})
+    if power not in known:
+        stack = Stack.of([problem.preconditioned(power) if power else problem])
+        # One preconditioned copy is enough to keep; a sweep over powers would pile them up.
+        known = _stacks[problem] = {key: known[key] for key in known if key == 0} | {power: stack}
+    return known[power]

@@ -1,0 +1,83 @@
+"""Problems described by a few parameters, for sweeps and for the command line."""
+
+from typing import Any
+
+import numpy as np
+
+from fastequiv import checks
+from fastequiv.checks import POSITIVE, UNIT, Floats, InputError
+from fastequiv.problem import Quadratic
+
+__all__ = ["log_spaced", "power_law", "two_directions"]
+
+
+def two_directions(
+    alpha: float = 0.02, slow: float = 0.001, fast: float = 0.5, grad_norm: float | None = None
+) -> Quadratic:
+    """The study's problem: a direction of curvature `slow` holds the share `alpha` of the loss."""
+    alpha = checks.number("alpha", alpha, UNIT)
+    curvature = checks.number("slow", slow, POSITIVE), checks.number("fast", fast, POSITIVE)
+    return Quadratic.from_shares(curvature, [alpha, 1 - alpha], grad_norm=grad_norm)
+
+
+def power_law(
+    size: int = 1000, exponent: float = 1.0, top: float = 1.0, grad_norm: float | None = None
+) -> Quadratic:
+    """Curvatures `top / j^exponent`, from `x0 = 1` or the multiple that gives `grad_norm`."""
+    return _rescaled(Quadratic.power_law(size, exponent, top), grad_norm)
+
+
+def log_spaced(
+    size: int = 1000, slow: float = 0.001, fast: float = 1.0, grad_norm: float | None = None
+) -> Quadratic:
+    """Curvatures at equal ratios, from `x0 = 1` or the multiple that gives `grad_norm`."""
+    return _rescaled(Quadratic.log_spaced(size, slow, fast), grad_norm)
+
+
+def _rescaled(problem: Quadratic, grad_norm: float | None) -> Quadratic:
+    if grad_norm is None:
+        return problem
+    scale = checks.number("grad_norm", grad_norm, POSITIVE) / np.sqrt((problem.gradient**2).sum())
+    return Quadratic(problem.curvature, scale)
+
+
+def described_problem(
+    *,
+    exponent: float | None = None,
+    grad_norm: float | None = None,
+    **given: Any,
+) -> Quadratic:
+    """A problem from one way to give its spectrum, at most one to give its start, and `optimum`,
+    `multiplicity` and `noise`, which may be the word "curvature"."""
+    spectrum, value = _one_of(given, ("curvature", "power_law", "log_spaced"))
+    if exponent is not None and spectrum != "power_law":
+        raise InputError("exponent goes with power_law")
+    curvature = _curvature(spectrum, value, 1.0 if exponent is None else exponent)
+    if isinstance(given.get("noise"), str) and given["noise"] == "curvature":
+        given["noise"] = curvature
+    start, value = _one_of(given, ("x0", "share", "gradient"), default=("x0", 1.0))
+    if start == "share":
+        return Quadratic.from_shares(curvature, value, grad_norm=grad_norm, **given)
+    if grad_norm is not None:
+        raise InputError("grad_norm goes with share; x0 and gradient already set the scale")
+    return (Quadratic if start == "x0" else Quadratic.from_gradient)(curvature, value, **given)
+
+
+def _one_of(
+    given: dict[str, Any], names: tuple[str, ...], default: tuple[str, Any] | None = None
+) -> tuple[str, Any]:
+    found = [(name, given.pop(name)) for name in names if name in given]
+    if len(found) == 1 or (not found and default):
+        return found[0] if found else default  # type: ignore[return-value]
+    got = " and ".join(name for name, _ in found) or "none"
+    raise InputError(f"the problem needs one of {', '.join(names)}; got {got}")
+
+
+def _curvature(spectrum: str, value: Any, exponent: float) -> Floats:
+    if spectrum == "power_law":
+        return Quadratic.power_law(value, exponent).curvature
+    if spectrum == "curvature":
+        return checks.numbers("curvature", value, checks.NON_NEGATIVE)
+    if np.shape(value) != (3,):
+        raise InputError(f"log_spaced must be a size, a low and a high curvature, got {value}")
+    return Quadratic.log_spaced(*value).curvature

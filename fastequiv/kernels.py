@@ -1,0 +1,237 @@
+"""The kernels on NumPy arrays, from Python or from inside your own `@numba.njit` function.
+
+Every array must be C-contiguous float64: nothing is converted or copied behind your back. A wrong
+dtype, layout or shape raises an error before any memory is touched.
+
+>>> import numpy as np, fastequiv as fe
+>>> from fastequiv import kernels
+>>> state = kernels.init(fe.SGD(lr=0.5), [1.0])
+>>> kernels.advance(state, np.ones(1), 2)
+array([0.125  , 0.03125])
+>>> kernels.update(state, np.array([0.5]))
+>>> state.x
+array([0.])
+"""
+
+from collections.abc import Iterable
+from typing import Any
+
+import numba
+import numpy as np
+from numba import types
+from numba.extending import overload, register_jitable
+from numpy.typing import ArrayLike
+
+from fastequiv import checks
+from fastequiv.checks import FINITE, FRACTION, NON_NEGATIVE, Floats, InputError, Integers
+from fastequiv.engine import stepping
+from fastequiv.engine.jit.bridge import c_slots, c_update
+from fastequiv.engine.native import RULES, SETTINGS, doubles, ffi, lib, records, settings_of
+from fastequiv.engine.plan import Plan, check_reachable, most_steps, questions_for
+from fastequiv.engine.runs import BuiltInRun, State, start_state, state_pointers
+from fastequiv.engine.solve import STATUSES, solve_batch
+from fastequiv.engine.stack import Stack
+from fastequiv.measure import MAX_CURVE
+from fastequiv.optimizers import CHECKS, SGD, Adam, Optimizer, check_optimizer
+from fastequiv.problem import INITIAL_LOSS, coordinate_losses
+
+__all__ = ["STATUSES", "State", "advance", "init", "pack", "run_batch", "update"]
+
+_SETTINGS = SETTINGS.itemsize // 8
+
+
+def init(optimizer: Optimizer, x0: ArrayLike) -> State:
+    """The state of a built-in optimizer at a copy of `x0`, before its first step."""
+    return start_state(_plain(optimizer), checks.numbers("x0", x0, FINITE).copy())
+
+
+def pack(optimizers: Iterable[Optimizer]) -> Floats:
+    """The `settings` of `run_batch`: a row for each built-in optimizer."""
+    rows = [settings_of(_plain(optimizer)).view(np.float64) for optimizer in optimizers]
+    return np.array(rows).reshape(-1, _SETTINGS)
+
+
+def update(state: State, gradient: Floats, factor: float = 1.0) -> None:
+    """Takes one step in place under your gradient, at `factor` times the optimizer's rate."""
+    _check_state(state)
+    _check_array("gradient", gradient, 1)
+    _check_shapes(state, len(gradient), lib.fe_slots(records("fe_settings", state.settings)))
+    lib.fe_update(*state_pointers(state), ffi.NULL, doubles(gradient), len(gradient), factor)
+
+
+def advance(state: State, curvature: Floats, steps: int) -> Floats:
+    """Takes `steps` steps in place on the loss `½ Σ curvature·x²`, on all cores, and returns the
+    loss after each. Two calls give the same bits as one call for the sum of their steps."""
+    _check_state(state)
+    _check_array("curvature", curvature, 1)
+    _check_shapes(state, len(curvature), lib.fe_slots(records("fe_settings", state.settings)))
+    steps = checks.integer("steps", steps, 0, min(MAX_CURVE, most_steps(len(curvature))))
+    # Working on a copy leaves the state whole if Ctrl-C stops some coordinates before others.
+    working = State(*(array.copy() for array in state))
+    run, losses = BuiltInRun(Stack(curvature, working.x, np.ones(1)), working), np.empty(steps)
+    for step, _, length in stepping.rounds(None, len(curvature), steps, may_stop=False):
+        losses[step : step + length] = run.advance(None, length)
+    state.clock[:], state.x[:], state.slots[:] = working[1:]
+    return losses
+
+
+def run_batch(
+    settings: Floats, curvature: Floats, x0: Floats, q: float, max_steps: int
+) -> tuple[Integers, Integers, Integers, Integers]:
+    """Answers many small runs in one call, with the optimum at 0.
+
+    `settings` comes from `pack`. It, `curvature` and `x0` have a row for each run, or one row for
+    all. Returns `first` and `sustained` (-1 where missing), the status as an index into
+    `STATUSES`, and `sensitive`: 1 if `first` is sensitive to rounding, plus 2 if `sustained` is.
+    """
+    for name, array in (("settings", settings), ("curvature", curvature), ("x0", x0)):
+        _check_array(name, array, 2)
+    runs = checks.same_length(settings=settings, curvature=curvature, x0=x0)
+    if curvature.shape[1] != x0.shape[1] or settings.shape[1] != _SETTINGS:
+        raise InputError(
+            f"curvature and x0 need equally many columns, and settings {_SETTINGS}; "
+            f"got shapes {curvature.shape}, {x0.shape} and {settings.shape}"
+        )
+    checks.numbers("curvature", curvature.ravel(), NON_NEGATIVE)
+    checks.numbers("x0", x0.ravel(), FINITE)
+    curvature, x0 = np.broadcast_arrays(curvature, x0)
+    losses = coordinate_losses(curvature, x0, None).sum(axis=1)
+    stack = Stack(curvature, x0, checks.numbers("the initial loss", losses, INITIAL_LOSS))
+    fractions = np.full(runs, checks.number("q", q, FRACTION))
+    check_reachable(fractions, losses)
+    plan = Plan(checks.integer("max_steps", max_steps, 0, most_steps(stack.size)))
+    problems = np.arange(runs) % len(losses)
+    questions = questions_for(_checked_settings(settings), fractions, problem=problems)
+    found = np.empty((4, runs), np.int64)
+    linear = questions["settings"]["rule"] == RULES.index(SGD.rule)
+    for chosen, like in ((linear, SGD()), (~linear, Adam())):
+        if chosen.any():
+            outcomes = solve_batch(stack, like, plan, questions[chosen])
+            sensitive = outcomes["first_sensitive"] + 2 * outcomes["sustained_sensitive"]
+            found[:, chosen] = (
+                *(outcomes[key] for key in ("first", "sustained", "status")),
+                sensitive,
+            )
+    return found[0], found[1], found[2], found[3]
+
+
+def _plain(optimizer: Optimizer) -> Optimizer:
+    check_optimizer("optimizer", optimizer)
+    extras = optimizer.schedule is not None, optimizer.ema, getattr(optimizer, "preconditioner", 0)
+    if not stepping.is_built_in(optimizer) or any(extras):
+        raise InputError(
+            "the kernels take a built-in optimizer with no schedule, ema or preconditioner, "
+            f"got {optimizer}; update() takes a factor on the rate"
+        )
+    return optimizer
+
+
+def _checked_settings(settings: Floats) -> Any:
+    rows = settings.view(SETTINGS)[:, 0]
+    for name in CHECKS.keys() & set(SETTINGS.names or ()):
+        for extreme in (rows[name].min(), rows[name].max()):
+            CHECKS[name](name, int(extreme) if extreme in (0, 1) else extreme)
+    _, examples = np.unique(np.c_[settings[:, 0], settings != 0], axis=0, return_index=True)
+    if any(lib.fe_slots(records("fe_settings", settings[row])) < 0 for row in examples):
+        raise InputError("settings must come from kernels.pack")
+    return rows
+
+
+def _check_array(name: str, array: Any, dimensions: int, writable: bool = False) -> None:
+    is_array = isinstance(array, np.ndarray)
+    if not (
+        is_array
+        and (array.dtype, array.ndim) == (np.float64, dimensions)
+        and array.flags.c_contiguous
+        and array.flags.aligned
+        and (array.flags.writeable or not writable)
+    ):
+        got = f"{array.dtype} with shape {array.shape}" if is_array else type(array).__name__
+        raise InputError(f"{name} must be {_wanted(dimensions, writable)}, got {got}")
+
+
+def _wanted(dimensions: int, writable: bool) -> str:
+    return f"a {'writable ' * writable}C-contiguous {dimensions}-D float64 array"
+
+
+_STATE_LAYOUT = {"settings": (1, False), "clock": (1, True), "x": (1, True), "slots": (2, True)}
+
+
+def _check_state(state: State) -> None:
+    checks.instance("state", state, State, "kernels.init(optimizer, x0)")
+    for array, (name, layout) in zip(state, _STATE_LAYOUT.items(), strict=True):
+        _check_array(f"state.{name}", array, *layout)
+    _check_settings_length(state)
+
+
+@register_jitable  # type: ignore[untyped-decorator]
+def _check_settings_length(state: State) -> None:
+    if len(state.settings) != _SETTINGS or len(state.clock) != 3:
+        raise InputError("state.settings and state.clock must come from kernels.init")
+
+
+@register_jitable  # type: ignore[untyped-decorator]
+def _check_shapes(state: State, size: int, slots: int) -> None:
+    if size != len(state.x) or size == 0:
+        raise InputError("the gradient or curvature must have the shape of state.x")
+    if state.slots.shape != (slots, size):
+        raise InputError("state.slots must have the shape that kernels.init gave it")
+
+
+def _check_type(name: str, array: Any, dimensions: int, writable: bool = False) -> None:
+    if not (
+        isinstance(array, types.Array)
+        and (array.dtype, array.ndim, array.layout) == (types.float64, dimensions, "C")
+        and (array.mutable or not writable)
+    ):
+        raise numba.TypingError(f"{name} must be {_wanted(dimensions, writable)}, got {array}")
+
+
+@overload(update, jit_options={"forceinline": True})
+def _update_compiled(state, gradient, factor=1.0):  # type: ignore[no-untyped-def]
+    if getattr(state, "instance_class", None) is not State:
+        raise numba.TypingError(f"state must come from kernels.init, got {state}")
+    for array, (name, layout) in zip(state, _STATE_LAYOUT.items(), strict=True):
+        _check_type(f"state.{name}", array, *layout)
+    _check_type("gradient", gradient, 1)
+
+    def call(state, gradient, factor=1.0):  # type: ignore[no-untyped-def]
+        _check_settings_length(state)
+        settings, clock, x, slots = state
+        _check_shapes(state, len(gradient), c_slots(settings.ctypes.data))
+        c_update(
+            settings.ctypes.data,
+            clock.ctypes.data,
+            x.ctypes.data,
+            slots.ctypes.data,
+            0,
+            gradient.ctypes.data,
+            len(x),
+            factor,
+        )
+
+    return call
+
+
+# These two do enough work a call to go through Python, which brings threads and Ctrl-C with it.
+@overload(advance)
+def _advance_compiled(state, curvature, steps):  # type: ignore[no-untyped-def]
+    def call(state, curvature, steps):  # type: ignore[no-untyped-def]
+        with numba.objmode(losses="float64[::1]"):
+            losses = advance(state, curvature, steps)
+        return losses
+
+    return call
+
+
+_FOUR_ARRAYS = types.UniTuple(types.int64[::1], 4)
+
+
+@overload(run_batch)
+def _run_batch_compiled(settings, curvature, x0, q, max_steps):  # type: ignore[no-untyped-def]
+    def call(settings, curvature, x0, q, max_steps):  # type: ignore[no-untyped-def]
+        with numba.objmode(found=_FOUR_ARRAYS):
+            found = run_batch(settings, curvature, x0, q, max_steps)
+        return found
+
+    return call

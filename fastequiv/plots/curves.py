@@ -1,0 +1,78 @@
+"""Loss against steps, and against equivalent time."""
+
+from collections.abc import Iterator, Sequence
+from typing import Any
+
+import numpy as np
+from matplotlib.axes import Axes
+
+from fastequiv import checks
+from fastequiv.checks import Floats, Integers
+from fastequiv.clocks.convert import Converter
+from fastequiv.engine.skipping import LAST_STEP
+from fastequiv.measure import loss_curve
+from fastequiv.optimizers import Optimizer
+from fastequiv.plots import style
+from fastequiv.problem import Quadratic
+
+_POINTS = 700
+
+
+def _curves(
+    problem: Quadratic,
+    optimizers: Optimizer | Sequence[Optimizer],
+    steps: int | Sequence[int],
+    options: dict[str, Any],
+) -> Iterator[tuple[Optimizer, Integers, Floats, dict[str, Any]]]:
+    members = [optimizers] if isinstance(optimizers, Optimizer) else optimizers
+    lengths = checks.integers("steps", steps, 1, LAST_STEP)
+    checks.same_length(steps=lengths.astype(float), optimizers=np.empty(len(members)))
+    for index, (one, last) in enumerate(
+        zip(members, np.resize(lengths, len(members)), strict=True)
+    ):
+        chosen = np.unique(np.geomspace(1, last, _POINTS).round().astype(np.int64))
+        look = {"color": style.colour(index), "ls": style.dashes(index), "label": style.plain(one)}
+        yield one, chosen, loss_curve(problem, one, chosen, **options).clip(1e-300, 1e30), look
+
+
+def _finish(ax: Axes, label: str, q: float | None) -> Axes:
+    ax.set(xscale="log", yscale="log", xlabel=label, ylabel="loss / initial loss")
+    low, high = ax.dataLim.intervaly
+    ax.set_ylim(max(min(low, q or 1) / 2, (q or 1e-10) / 100), min(max(high, 1) * 2, 1e4))
+    if q is not None:
+        style.guide(ax, q, "q")
+    style.legend(ax)
+    return ax
+
+
+def loss_against_steps(
+    problem: Quadratic,
+    optimizers: Optimizer | Sequence[Optimizer],
+    steps: int | Sequence[int],
+    q: float | None = None,
+    ax: Axes | None = None,
+    **options: Any,
+) -> Axes:
+    """Each optimizer's loss curve, for `steps` steps or for its own entry of `steps`. `options` go
+    to `loss_curve`."""
+    ax = style.prepared(ax)
+    for _, chosen, ratios, look in _curves(problem, optimizers, steps, options):
+        ax.plot(chosen, ratios, **look)
+    return _finish(ax, "steps", q)
+
+
+def loss_against_time(
+    problem: Quadratic,
+    optimizers: Optimizer | Sequence[Optimizer],
+    steps: int | Sequence[int],
+    q: float | None = None,
+    ax: Axes | None = None,
+    **options: Any,
+) -> Axes:
+    """The same curves against equivalent time `U`. Where they coincide, the clock works. A clock
+    that differs by coordinate is drawn as the uniform `U` that predicts the same loss."""
+    ax = style.prepared(ax)
+    converter = Converter(problem)
+    for optimizer, chosen, ratios, look in _curves(problem, optimizers, steps, options):
+        ax.plot(converter.uniform_times(optimizer, chosen), ratios, **look)
+    return _finish(ax, "equivalent time U", q)

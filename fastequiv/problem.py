@@ -1,0 +1,226 @@
+"""The diagonal quadratic that optimizers are run on."""
+
+from __future__ import annotations
+
+from dataclasses import dataclass
+from typing import Any, Literal, Self
+
+import numpy as np
+from numpy.typing import ArrayLike
+
+from fastequiv import checks
+from fastequiv.checks import FINITE, NON_NEGATIVE, POSITIVE, Floats, InputError, Interval
+
+INITIAL_LOSS = Interval(1e-100, 1e100)
+
+# Where the coordinates came from. Adaptive optimizers make sense in the original ones only.
+Basis = Literal["original", "eigenvectors", "fitted"]
+
+
+@dataclass(frozen=True, init=False, repr=False, eq=False)
+class Quadratic:
+    """The loss `L(x) = ½ Σ multiplicity_j · curvature_j · (x_j − optimum_j)²`, started at `x0`.
+
+    Scalars broadcast. `multiplicity` lets one entry stand for several equal coordinates, and need
+    not be whole. `noise` is the variance of one example's gradient, used with `batch_size=`.
+
+    >>> Quadratic([0.001, 0.5], x0=[10, 1])
+    Quadratic(2 coordinates, curvature 0.001 to 0.5, initial loss 0.3)
+    """
+
+    curvature: Floats
+    x0: Floats
+    optimum: Floats
+    start: Floats  # x0 − optimum, which is what the kernels step
+    multiplicity: Floats | None
+    noise: Floats | None
+    initial_loss: float
+    basis: Basis
+
+    def __init__(
+        self,
+        curvature: ArrayLike,
+        x0: ArrayLike = 1.0,
+        optimum: ArrayLike = 0.0,
+        *,
+        multiplicity: ArrayLike | None = None,
+        noise: ArrayLike | None = None,
+        basis: Basis = "original",
+    ) -> None:
+        arrays = _checked(curvature, optimum, multiplicity, noise)
+        point = checks.numbers("x0", x0, FINITE)
+        checks.same_length(x0=point, **arrays)
+        start = point - arrays["optimum"] if arrays["optimum"].any() else point
+        self._fill({**arrays, "x0": point, "start": start}, basis)
+
+    def _fill(self, arrays: dict[str, Floats], basis: Basis) -> None:
+        size = checks.same_length(**arrays)
+        values: dict[str, Any] = {"multiplicity": None, "noise": None}
+        values |= {name: np.broadcast_to(array, size) for name, array in arrays.items()}
+        values["basis"] = checks.choice("basis", basis, ("original", "eigenvectors", "fitted"))
+        self.__dict__.update(values)
+        loss = self.__dict__["initial_loss"] = float(self._losses().sum())
+        if loss == 0:
+            raise InputError(
+                "the initial loss is zero: x0 is at the optimum wherever curvature > 0"
+            )
+        checks.number("the initial loss", loss, INITIAL_LOSS)
+
+    @classmethod
+    def _from_start(cls, start: Floats, arrays: dict[str, Floats], basis: Basis) -> Self:
+        """Takes x0 − optimum as it is; forming it from x0 would lose digits."""
+        checks.numbers("x0 - optimum", start, FINITE)
+        x0 = start + arrays["optimum"] if arrays["optimum"].any() else start
+        problem = cls.__new__(cls)
+        problem._fill({**arrays, "x0": x0, "start": start}, basis)
+        return problem
+
+    @classmethod
+    def from_shares(
+        cls,
+        curvature: ArrayLike,
+        shares: ArrayLike,
+        *,
+        grad_norm: float | None = None,
+        optimum: ArrayLike = 0.0,
+        multiplicity: ArrayLike | None = None,
+        noise: ArrayLike | None = None,
+        basis: Basis = "original",
+    ) -> Self:
+        """Each entry holds this share of the initial loss. That loss is 1, or whatever makes the
+        initial gradient's norm `grad_norm`.
+
+        >>> Quadratic.from_shares([0.001, 0.5], [1, 49]).shares
+        array([0.02, 0.98])
+        """
+        arrays = _checked(curvature, optimum, multiplicity, noise)
+        weights = checks.numbers("shares", shares, NON_NEGATIVE)
+        weights = np.broadcast_to(weights, checks.same_length(shares=weights, **arrays))
+        if not weights.any():
+            raise InputError("the initial loss is zero: shares must not all be 0")
+        start = start_for_shares(
+            arrays["curvature"],
+            weights,
+            arrays.get("multiplicity", 1.0),
+            None if grad_norm is None else checks.number("grad_norm", grad_norm, POSITIVE),
+        )
+        return cls._from_start(start, arrays, basis)
+
+    @classmethod
+    def from_gradient(
+        cls,
+        curvature: ArrayLike,
+        gradient: ArrayLike,
+        *,
+        optimum: ArrayLike = 0.0,
+        multiplicity: ArrayLike | None = None,
+        noise: ArrayLike | None = None,
+    ) -> Self:
+        """Starts where the gradient is `gradient`."""
+        arrays = _checked(curvature, optimum, multiplicity, noise)
+        slope = checks.numbers("gradient", gradient, FINITE)
+        checks.same_length(gradient=slope, **arrays)
+        start = _per_curvature("gradient", slope, arrays["curvature"])
+        return cls._from_start(start, arrays, "original")
+
+    @classmethod
+    def power_law(cls, size: int, exponent: float = 1.0, top: float = 1.0, **rest: Any) -> Self:
+        """Curvatures `top / j^exponent` for `j = 1..size`. The rest goes to `Quadratic`."""
+        ranks = np.arange(1.0, checks.integer("size", size, 1, checks.MAX_SIZE) + 1)
+        ranks **= checks.number("exponent", exponent, Interval(0, 30))
+        return cls(np.divide(checks.number("top", top, POSITIVE), ranks, out=ranks), **rest)
+
+    @classmethod
+    def log_spaced(cls, size: int, low: float, high: float, **rest: Any) -> Self:
+        """`size` curvatures from `low` to `high` at equal ratios. The rest goes to `Quadratic`."""
+        ends = checks.number("low", low, POSITIVE), checks.number("high", high, POSITIVE)
+        return cls(np.geomspace(*ends, checks.integer("size", size, 1, checks.MAX_SIZE)), **rest)
+
+    @property
+    def size(self) -> int:
+        return len(self.curvature)
+
+    @property
+    def gradient(self) -> Floats:
+        """The gradient at `x0`."""
+        return self.curvature * self.start
+
+    @property
+    def shares(self) -> Floats:
+        """Each entry's part of the initial loss."""
+        losses = self._losses()
+        losses /= self.initial_loss
+        return losses
+
+    def with_noise(self, noise: ArrayLike) -> Self:
+        """The same problem with this gradient variance."""
+        arrays = _checked(self.curvature, self.optimum, self.multiplicity, noise)
+        return self._from_start(self.start, arrays, self.basis)
+
+    def preconditioned(self, power: float) -> Self:
+        """The problem whose gradient is this one's times `curvature^−power`, at the same loss."""
+        damping = np.where(self.curvature > 0, self.curvature, 1.0) ** power
+        arrays = _checked(
+            self.curvature / damping,
+            self.optimum,
+            damping if self.multiplicity is None else damping * self.multiplicity,
+            None if self.noise is None else self.noise / damping**2,
+        )
+        return self._from_start(self.start, arrays, self.basis)
+
+    def _losses(self) -> Floats:
+        return coordinate_losses(self.curvature, self.start, self.multiplicity)
+
+    def __repr__(self) -> str:
+        low, high = self.curvature.min(), self.curvature.max()
+        spectrum = f"{low:g}" if low == high else f"{low:g} to {high:g}"
+        return (
+            f"Quadratic({self.size:,} coordinate{'s' * (self.size > 1)}, curvature {spectrum}, "
+            f"initial loss {self.initial_loss:g}{', noisy' * (self.noise is not None)})"
+        )
+
+
+def coordinate_losses(curvature: Floats, start: Floats, multiplicity: Floats | None) -> Floats:
+    losses = curvature * start
+    losses *= start
+    losses *= 0.5 if multiplicity is None else 0.5 * multiplicity
+    return losses
+
+
+def start_for_shares(
+    curvature: Floats,
+    shares: Floats,
+    multiplicity: Floats | float,
+    grad_norm: Floats | float | None,
+) -> Floats:
+    """x0 − optimum with these shares, along the last axis."""
+    shares = shares / shares.sum(axis=-1, keepdims=True)
+    start = np.sqrt(_per_curvature("shares", 2 * shares, curvature) / multiplicity)
+    if grad_norm is not None:
+        start *= grad_norm / np.sqrt((2 * shares * curvature).sum(axis=-1, keepdims=True))
+    return start
+
+
+def _per_curvature(name: str, values: Floats, curvature: Floats) -> Floats:
+    flat = curvature == 0
+    if (flat & (values != 0)).any():
+        raise InputError(f"{name} must be 0 wherever curvature is 0, since the loss is flat there")
+    with np.errstate(over="ignore"):  # the caller refuses a start that is too far out
+        return values / np.where(flat, 1.0, curvature)
+
+
+def _checked(
+    curvature: ArrayLike,
+    optimum: ArrayLike,
+    multiplicity: ArrayLike | None,
+    noise: ArrayLike | None,
+) -> dict[str, Floats]:
+    arrays = {
+        "curvature": checks.numbers("curvature", curvature, NON_NEGATIVE),
+        "optimum": checks.numbers("optimum", optimum, FINITE),
+    }
+    if multiplicity is not None:
+        arrays["multiplicity"] = checks.numbers("multiplicity", multiplicity, POSITIVE)
+    if noise is not None:
+        arrays["noise"] = checks.numbers("noise", noise, NON_NEGATIVE)
+    return arrays

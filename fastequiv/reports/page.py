@@ -1,0 +1,44 @@
+"""Sections as one page, with its pictures inside it."""
+
+import base64
+import io
+import math
+from collections.abc import Sequence
+from pathlib import Path
+
+from jinja2 import Environment, PackageLoader
+from matplotlib.figure import Figure
+
+from fastequiv import __version__
+from fastequiv.display import Plot, Section
+from fastequiv.files import written_whole
+
+_PANEL = 5.6, 4.0  # inches
+
+
+def figure_of(plots: Sequence[Plot]) -> Figure:
+    """The plots two abreast, apart from pyplot and its windows."""
+    columns, rows = min(len(plots), 2), math.ceil(len(plots) / 2)
+    figure = Figure((_PANEL[0] * columns, _PANEL[1] * rows), layout="constrained")
+    for index, plot in enumerate(plots, 1):
+        ax = figure.add_subplot(rows, columns, index)
+        plot.draw(ax)
+        if len(plots) > 1 and not ax.get_title():
+            ax.set_title(plot.name.replace("-", " "), fontsize="medium")
+    return figure
+
+
+def _picture(plot: Plot) -> str:
+    """A bitmap's size does not grow with the number of cells behind it."""
+    buffer = io.BytesIO()
+    figure_of([plot]).savefig(buffer, format="png", dpi=150)
+    return base64.b64encode(buffer.getvalue()).decode()
+
+
+def write_page(path: Path, title: str, sections: Sequence[Section]) -> None:
+    templates = Environment(loader=PackageLoader(__package__, "."), autoescape=True)
+    page = templates.get_template("page.html").render(
+        title=title, sections=sections, picture=_picture, version=__version__
+    )
+    with written_whole(path) as file:
+        file.write(page.encode())

@@ -1,0 +1,137 @@
+"""Optimizers that users write as a few lines of plain Python."""
+
+from __future__ import annotations
+
+import inspect
+from collections.abc import Callable
+from dataclasses import dataclass, replace
+from types import FunctionType
+from typing import Any, Self
+
+import numpy as np
+
+from fastequiv import checks
+from fastequiv.checks import FINITE, InputError
+from fastequiv.optimizers import CHECKS, Optimizer, refuse_unknown
+
+_SHARED = ("schedule", "ema")
+_FORM = "def MyRule(x, g, <state...>, *, lr=..., <hyperparameters...>)"
+
+
+@dataclass(frozen=True)
+class Rule:
+    """What `@rule` makes of a function: call it with hyperparameters to get an optimizer."""
+
+    function: FunctionType
+    slots: int
+    keywords: tuple[str, ...]  # in the function's order, `t` included
+
+    @property
+    def hyperparameters(self) -> list[str]:
+        return [name for name in self.keywords if name != "t"]
+
+    @property
+    def defaults(self) -> dict[str, Any]:
+        given = self.function.__kwdefaults__ or {}
+        return {name: given[name] for name in self.hyperparameters if name in given}
+
+    def __call__(self, lr: float | None = None, **arguments: Any) -> RuleOptimizer:
+        name = self.function.__name__
+        refuse_unknown(name, arguments, [*self.hyperparameters, *_SHARED])
+        given = self.defaults | arguments | ({} if lr is None else {"lr": lr})
+        if missing := [key for key in self.hyperparameters if key not in given]:
+            raise InputError(f"{name} needs a value for {', '.join(missing)}")
+        values = tuple(_hyperparameter(key, given[key]) for key in self.hyperparameters)
+        return RuleOptimizer(self, values, **{key: given[key] for key in _SHARED if key in given})
+
+    def __repr__(self) -> str:
+        return f"<rule {self.function.__name__}{inspect.signature(self.function)}>"
+
+
+def _hyperparameter(name: str, value: Any) -> float:
+    if name == "lr":
+        return float(CHECKS[name](name, value))
+    return float(value) if isinstance(value, bool) else checks.number(name, value, FINITE)
+
+
+@dataclass(frozen=True, repr=False)
+class RuleOptimizer(Optimizer):
+    """A user's rule with values for its hyperparameters."""
+
+    definition: Rule
+    values: tuple[float, ...]
+
+    @property
+    def name(self) -> str:
+        return self.definition.function.__name__
+
+    @property
+    def arguments(self) -> dict[str, Any]:
+        own = dict(zip(self.definition.hyperparameters, self.values, strict=True))
+        return own | {name: getattr(self, name) for name in _SHARED}
+
+    @property
+    def defaults(self) -> dict[str, Any]:
+        return {"schedule": None, "ema": 0.0} | self.definition.defaults
+
+    @property
+    def lr(self) -> float:
+        return float(self.arguments["lr"])
+
+    def replace(self, **changes: Any) -> Self:
+        other = self.definition(**self.arguments | changes)
+        return replace(self, **vars(other))
+
+
+def rule(function: Callable[..., Any]) -> Rule:
+    """Turns an update rule for one coordinate into an optimizer, which Numba compiles on first use.
+
+    The positional parameters are the weight `x`, its gradient `g` and any number of state values,
+    which start at 0. The keyword-only ones are hyperparameters, `lr` among them; one named `t`
+    receives the step number, from 1. Return the change to `x`, then the new state values.
+
+    >>> @rule
+    ... def Clipped(x, g, *, lr=0.1, limit=1.0):
+    ...     return -lr * min(max(g, -limit), limit)
+    >>> Clipped(limit=0.5)
+    Clipped(lr=0.1, limit=0.5)
+    """
+    function = getattr(function, "py_func", function)
+    if not isinstance(function, FunctionType):
+        raise InputError(f"a rule must be a plain function, {_FORM}, got {checks.shown(function)}")
+    code = function.__code__
+    keywords = code.co_varnames[code.co_argcount : code.co_argcount + code.co_kwonlyargcount]
+    variadic = code.co_flags & (inspect.CO_VARARGS | inspect.CO_VARKEYWORDS)
+    if code.co_argcount < 2 or "lr" not in keywords or variadic or function.__defaults__:
+        raise InputError(
+            f"a rule must have the form {_FORM}, with the * before its hyperparameters; "
+            f"got {function.__name__}{inspect.signature(function)}"
+        )
+    if taken := [name for name in keywords if name in _SHARED]:
+        raise InputError(f"every optimizer already has an argument {taken[0]}; use another name")
+    return Rule(function, code.co_argcount - 2, keywords)
+
+
+@rule
+def SignDescent(x: float, g: float, *, lr: float = 1e-3, weight_decay: float = 0.0) -> Any:
+    """A step of fixed length against the gradient, with decoupled weight decay."""
+    return -lr * (np.sign(g) + weight_decay * x)
+
+
+@rule
+def Lion(
+    x: float,
+    g: float,
+    m: float,
+    *,
+    lr: float = 1e-4,
+    beta1: float = 0.9,
+    beta2: float = 0.99,
+    weight_decay: float = 0.0,
+) -> Any:
+    """The sign of an interpolated momentum (Chen et al., 2023), with decoupled weight decay."""
+    direction = np.sign(beta1 * m + (1 - beta1) * g)
+    return -lr * (direction + weight_decay * x), beta2 * m + (1 - beta2) * g
+
+
+SHIPPED = {"Lion": Lion, "SignDescent": SignDescent}

@@ -1,0 +1,171 @@
+"""Learning-rate schedules. As in torch's `LambdaLR`, a schedule gives a factor on `lr`.
+
+Update number `k`, counted from 0, uses `lr · factor(k)`. Every schedule here keeps its last value
+after its end.
+
+>>> cosine(6, warmup=2).factors(0, 8).round(2)
+array([0.5 , 1.  , 1.  , 0.85, 0.5 , 0.15, 0.  , 0.  ])
+"""
+
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass, field
+from functools import partial
+from typing import Any
+
+import numpy as np
+from numpy.typing import ArrayLike
+
+from fastequiv import checks
+from fastequiv.checks import NON_NEGATIVE, UNIT, Floats, InputError
+
+__all__ = ["Schedule", "cosine", "linear", "step", "warmup", "warmup_stable_decay"]
+
+_MAX_STEPS = 10**15
+
+
+@dataclass(frozen=True)
+class Schedule:
+    """Factors on the rate. Made by the functions of this module, or from an array or function."""
+
+    label: str
+    shape: Callable[[Floats], Floats] = field(repr=False, compare=False)
+    end: int | None  # the factor is constant from this update on; None if that is not known
+    identity: object = field(default=None, repr=False)
+
+    def factors(self, begin: int, end: int) -> Floats:
+        """The factors of updates `begin` to `end − 1`."""
+        moving = end if self.end is None else min(end, max(begin, self.end) + 1)
+        factors = np.empty(end - begin)
+        if moving > begin:
+            factors[: moving - begin] = self.shape(np.arange(begin, moving, dtype=np.float64))
+            factors[moving - begin :] = factors[moving - begin - 1]
+        return factors
+
+    def __repr__(self) -> str:
+        return self.label
+
+
+ScheduleLike = Schedule | ArrayLike | Callable[[int], float]
+
+
+def warmup(steps: int) -> Schedule:
+    """Rises in equal parts to 1, which update number `steps − 1` reaches."""
+    steps = _length("steps", steps, 1)
+    return Schedule(f"warmup({steps})", partial(_rise, steps), steps)
+
+
+def linear(steps: int, final: float = 0.0, warmup: int = 0) -> Schedule:
+    """Falls in a line to `final` at `steps`, which includes the warm-up."""
+    return _falling("linear", steps, final, warmup)
+
+
+def cosine(steps: int, final: float = 0.0, warmup: int = 0) -> Schedule:
+    """Falls along half a cosine to `final` at `steps`, which includes the warm-up."""
+    return _falling("cosine", steps, final, warmup)
+
+
+def warmup_stable_decay(steps: int, warmup: int, decay: int, final: float = 0.0) -> Schedule:
+    """Warms up, holds 1, and falls in a line to `final` over the last `decay` of `steps`."""
+    return _falling("warmup_stable_decay", steps, final, warmup, decay)
+
+
+def step(milestones: Sequence[int], gamma: float = 0.1, warmup: int = 0) -> Schedule:
+    """Multiplies the rate by `gamma` at each milestone, like torch's `MultiStepLR`."""
+    drops = np.sort(checks.integers("milestones", milestones, 0, _MAX_STEPS))
+    gamma = checks.number("gamma", gamma, NON_NEGATIVE)
+    warmup = _length("warmup", warmup, 0)
+    with np.errstate(over="ignore"):
+        levels = checks.numbers("the factors", gamma ** np.arange(len(drops) + 1), NON_NEGATIVE)
+    label = f"step({drops.tolist()}, gamma={gamma}{f', warmup={warmup}' * (warmup > 0)})"
+    return Schedule(label, partial(_stairs, drops, levels, warmup), max(int(drops[-1]), warmup))
+
+
+NAMED: dict[str, Callable[..., Schedule]] = {
+    make.__name__: make for make in (warmup, step, linear, cosine, warmup_stable_decay)
+}
+
+
+def as_schedule(schedule: ScheduleLike) -> Schedule:
+    if isinstance(schedule, Schedule):
+        return schedule
+    if isinstance(schedule, str):
+        return parse(schedule)
+    if callable(schedule):
+        label = getattr(schedule, "__name__", type(schedule).__name__)
+        _call(schedule, np.zeros(1))
+        return Schedule(label, partial(_call, schedule), None, schedule)
+    table = checks.numbers("schedule", schedule, NON_NEGATIVE)
+    label = str(table.tolist()) if len(table) <= 6 else f"[{len(table):,} factors]"
+    return Schedule(label, partial(_look_up, table), len(table) - 1, table.tobytes())
+
+
+def parse(text: str) -> Schedule:
+    """A schedule as it prints, such as `cosine(1000, warmup=100)` or `[1, 0.1]`."""
+    import ast
+
+    try:
+        tree = ast.parse(text.strip(), mode="eval").body
+        if isinstance(tree, ast.Call) and isinstance(tree.func, ast.Name):
+            make = NAMED[checks.choice("schedule", tree.func.id, NAMED)]
+            named = {str(item.arg): ast.literal_eval(item.value) for item in tree.keywords}
+            return make(*map(ast.literal_eval, tree.args), **named)
+        return as_schedule(checks.numbers("schedule", ast.literal_eval(tree), NON_NEGATIVE))
+    except InputError:
+        raise
+    except (SyntaxError, ValueError, TypeError, RecursionError, MemoryError) as error:
+        reason = f": {error}" if isinstance(error, TypeError) else ""
+        raise InputError(
+            f"schedule must be a list of factors or a call of {', '.join(NAMED)}, such as "
+            f"cosine(1000, warmup=100), got {checks.shown(text)}{reason}"
+        ) from None
+
+
+def _length(name: str, value: Any, least: int, most: int = _MAX_STEPS) -> int:
+    return checks.integer(name, value, least, most)
+
+
+def _falling(
+    name: str, steps: int, final: float, warmup: int, decay: int | None = None
+) -> Schedule:
+    steps = _length("steps", steps, 1)
+    warmup = _length("warmup", warmup, 0, steps - 1)
+    final = checks.number("final", final, UNIT)
+    label = f"{name}({steps}" + f", warmup={warmup}" * (warmup > 0 or decay is not None)
+    if decay is None:
+        decay = steps - warmup
+    else:
+        decay = _length("decay", decay, 1, steps - warmup)
+        label += f", decay={decay}"
+    label += f", final={final}" * (final > 0) + ")"
+    return Schedule(label, partial(_fall, name == "cosine", steps, decay, final, warmup), steps)
+
+
+def _rise(warmup: int, updates: Floats) -> Floats:
+    return np.minimum((updates + 1) / warmup, 1.0)
+
+
+def _fall(curved: bool, end: int, decay: int, final: float, warmup: int, updates: Floats) -> Floats:
+    left = np.clip((end - updates) / decay, 0.0, 1.0)
+    if curved:
+        left = np.sin(left * (np.pi / 2)) ** 2
+    factors = final + (1 - final) * left
+    return factors * _rise(warmup, updates) if updates[0] < warmup else factors
+
+
+def _stairs(drops: checks.Integers, levels: Floats, warmup: int, updates: Floats) -> Floats:
+    return levels[np.searchsorted(drops, updates, side="right")] * _rise(max(warmup, 1), updates)
+
+
+def _look_up(table: Floats, updates: Floats) -> Floats:
+    return table[np.minimum(updates.astype(np.int64), len(table) - 1)]
+
+
+def _call(function: Callable[[int], float], updates: Floats) -> Floats:
+    begin = int(updates[0])
+    factors = [function(update) for update in range(begin, begin + len(updates))]
+    try:
+        return checks.numbers("schedule", factors, NON_NEGATIVE)
+    except InputError:
+        for update, factor in enumerate(factors, begin):
+            checks.number(f"schedule({update})", factor, NON_NEGATIVE)
+        raise
