@@ -10,6 +10,7 @@ from fastequiv.comparison import Comparison, compare
 from fastequiv.endpoints import Endpoints, Status
 from fastequiv.engine.native import get_instruction_set, set_instruction_set
 from fastequiv.engine.threads import get_threads, set_threads
+from fastequiv.inference import Fit, Forecast, fit_loss_curve
 from fastequiv.measure import loss_curve, loss_floor, steps_to
 from fastequiv.optimizers import SGD, Adagrad, Adam, AdamW, Optimizer, RMSprop
 from fastequiv.prediction import equivalent_time, predict_steps
@@ -30,6 +31,8 @@ __all__ = [
     "AdamW",
     "Comparison",
     "Endpoints",
+    "Fit",
+    "Forecast",
     "InputError",
     "Lion",
     "Optimizer",
@@ -40,6 +43,7 @@ __all__ = [
     "Verdict",
     "compare",
     "equivalent_time",
+    "fit_loss_curve",
     "get_instruction_set",
     "get_threads",
     "kernels",

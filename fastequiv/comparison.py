@@ -16,9 +16,10 @@ from fastequiv.display import Table, Tabular, count, percent
 from fastequiv.endpoints import ENDPOINTS, Endpoint, Endpoints
 from fastequiv.engine.native import FOREVER
 from fastequiv.engine.plan import Plan
+from fastequiv.inference import curvature_applies
 from fastequiv.measure import endpoints_for, fractions_for
 from fastequiv.optimizers import Optimizer, check_optimizer
-from fastequiv.prediction import METHODS
+from fastequiv.prediction import METHODS, check_method, curvature_prediction, fit_prediction
 from fastequiv.problem import Quadratic
 from fastequiv.verdicts import VERDICTS, Bounds, Verdict, relative_errors
 
@@ -102,9 +103,10 @@ def choose_endpoint(
     return "sustained"
 
 
-def choose_methods(methods: str | Sequence[str] | None) -> tuple[str, ...]:
+def choose_methods(methods: str | Sequence[str] | None, curvature: bool = False) -> tuple[str, ...]:
+    """By default both clocks, and `curvature` where it applies."""
     if methods is None:
-        return ("steady", "startup")
+        return ("steady", "startup", "curvature") if curvature else ("steady", "startup")
     names = methods if isinstance(methods, list | tuple) else [methods]
     return tuple(dict.fromkeys(checks.choice("methods", name, METHODS) for name in names))
 
@@ -141,7 +143,8 @@ def compare(
     seed: int = 0,
 ) -> Comparison:
     """Runs both optimizers down to `q`, predicts the second's steps from the first's, and judges
-    each prediction by its relative error. The other arguments are those of `steps_to`.
+    each prediction by its relative error. `methods` are those of `predict_steps`: by default both
+    clocks, and "curvature" for SGD at a constant rate. The rest are the arguments of `steps_to`.
 
     >>> import fastequiv as fe
     >>> p = fe.Quadratic.from_shares([0.001, 0.5], [0.02, 0.98])
@@ -153,7 +156,10 @@ def compare(
     for name, member in pair.items():
         check_optimizer(name, member)
     endpoint = choose_endpoint(endpoint, pair.values(), max_steps)
-    bounds, names = Bounds(holds, fails), choose_methods(methods)
+    bounds = Bounds(holds, fails)
+    names = choose_methods(methods, curvature_applies(reference, optimizer))
+    for name in names:
+        check_method(name, reference, optimizer)
     plan = Plan(max_steps, endpoint == "sustained", "auto", batch_size, replicas, seed)
     for name, member in pair.items():
         plan.check(problem, member, name)
@@ -164,10 +170,16 @@ def compare(
     runs = [endpoints_for(problem, member, plan, fractions)[0] for member in pair.values()]
     t0, observed = (getattr(run, endpoint) for run in runs)
     converter = Converter(problem)
-    predicted = {
-        name: None if t0 is None else clock_prediction(converter, t0, reference, optimizer, name)
-        for name in names
-    }
+
+    def predict(method: str) -> Steps | None:
+        question = t0, reference, optimizer, runs[0].q, endpoint
+        if method == "curvature":
+            return curvature_prediction(*question)
+        if method == "fit":
+            return fit_prediction(problem, *question, plan.batch_size)
+        return clock_prediction(converter, t0, reference, optimizer, method)
+
+    predicted = {name: None if t0 is None else predict(name) for name in names}
     sensitive = any(getattr(run, f"{endpoint}_sensitive") for run in runs)
     errors = relative_errors(
         np.array([coded(steps) for steps in predicted.values()], np.int64),

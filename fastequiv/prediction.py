@@ -9,12 +9,17 @@ from fastequiv import checks
 from fastequiv.checks import FRACTION, Floats, InputError, Interval
 from fastequiv.clocks.catalogue import Coordinates
 from fastequiv.clocks.convert import CLOCKS, Converter
-from fastequiv.clocks.search import Steps
+from fastequiv.clocks.search import NEVER, Steps
+from fastequiv.endpoints import ENDPOINTS, Endpoint
+from fastequiv.engine.native import FOREVER, settings_of
+from fastequiv.engine.plan import check_reachable
 from fastequiv.engine.skipping import LAST_STEP
+from fastequiv.inference import by_curvature, curvature_applies, fit_loss_curve, fitted_problem
+from fastequiv.measure import steps_to
 from fastequiv.optimizers import Optimizer, check_optimizer
 from fastequiv.problem import Quadratic
 
-METHODS = tuple(CLOCKS)
+METHODS = (*CLOCKS, "curvature", "fit")
 _GRADIENT = Interval(1e-100, 1e100)
 
 
@@ -66,6 +71,8 @@ def predict_steps(
     q: float | None = None,
     problem: Quadratic | None = None,
     grad: float | None = None,
+    losses: ArrayLike | None = None,
+    endpoint: Endpoint = "sustained",
 ) -> Steps | None:
     """The steps that `optimizer` should need for what `reference` did in `t0`.
 
@@ -73,20 +80,88 @@ def predict_steps(
     the `problem`, or one gradient size `grad`. The answer is `NEVER` (infinity) if the clock never
     gets there, and None if there is no steady clock.
 
+    Two more methods serve SGD at a constant rate, down to `q` at the `endpoint`. "curvature" solves
+    the one direction on which the reference takes t0 steps; None if there is none. "fit" solves the
+    problem fitted to the reference's `losses` at steps 0 to t0, or to its curve on `problem`;
+    `fit_loss_curve` also gives a range.
+
     >>> import fastequiv as fe
     >>> fe.predict_steps(3466, fe.SGD(lr=0.1), fe.SGD(lr=0.1, momentum=0.9))
     356
+    >>> fe.predict_steps(45, fe.SGD(lr=0.1), fe.SGD(lr=0.1, momentum=0.9), "curvature", q=0.01)
+    44
     """
     t0 = checks.integer("t0", t0, 0, LAST_STEP)
     check_optimizer("reference", reference)
     check_optimizer("optimizer", optimizer)
-    checks.choice("method", method, METHODS)
+    check_method(checks.choice("method", method, METHODS), reference, optimizer)
+    checks.choice("endpoint", endpoint, ENDPOINTS)
     if q is not None:
-        checks.number("q", q, FRACTION)
+        q = checks.number("q", q, FRACTION)
     if problem is not None:
         checks.instance("problem", problem, Quadratic, "fastequiv.Quadratic([0.001, 0.5])")
         if grad is not None:
             raise InputError("give problem or grad, not both: the problem has its own gradient")
     if grad is not None:
         grad = float(_gradient_sizes(checks.number("grad", grad, checks.FINITE))[0])
-    return Converter(problem, grad).convert(t0, reference, optimizer, method)
+    if method in CLOCKS:
+        return Converter(problem, grad).convert(t0, reference, optimizer, method)
+    checks.integer("t0", t0, 1, LAST_STEP)
+    if method == "fit" and (losses is None) == (problem is None):
+        raise InputError("method='fit' needs either the reference's losses or a problem")
+    if method == "fit" and losses is not None:
+        return _from_losses(t0, reference, optimizer, losses, q, endpoint)
+    if q is None:
+        raise InputError(f"method={method!r} needs q, the fraction of the loss reached at t0")
+    check_reachable(np.array([q]), 1.0)
+    if method == "fit" and problem is not None:
+        return fit_prediction(problem, t0, reference, optimizer, q, endpoint)
+    return curvature_prediction(t0, reference, optimizer, q, endpoint)
+
+
+def check_method(method: str, reference: Optimizer, optimizer: Optimizer) -> None:
+    if method not in CLOCKS and not (reference.linear and optimizer.linear):
+        raise InputError(
+            f"method={method!r} needs SGD at a constant rate, with or without momentum, "
+            f"got {optimizer if reference.linear else reference}"
+        )
+
+
+def curvature_prediction(
+    t0: int, reference: Optimizer, optimizer: Optimizer, q: float, endpoint: Endpoint
+) -> Steps | None:
+    if not curvature_applies(reference, optimizer):
+        return None
+    pair = settings_of(reference), settings_of(optimizer)
+    [steps] = by_curvature(np.array([t0]), *pair, np.array([q]), endpoint).tolist()
+    return None if steps < 0 else NEVER if steps == FOREVER else steps
+
+
+def fit_prediction(
+    problem: Quadratic,
+    t0: int,
+    reference: Optimizer,
+    optimizer: Optimizer,
+    q: float,
+    endpoint: Endpoint,
+    batch_size: float | None = None,
+) -> int | None:
+    fitted = fitted_problem(problem, reference, t0, batch_size)
+    return None if fitted is None else getattr(steps_to(fitted, optimizer, q), endpoint)
+
+
+def _from_losses(
+    t0: int,
+    reference: Optimizer,
+    optimizer: Optimizer,
+    losses: ArrayLike,
+    q: float | None,
+    endpoint: Endpoint,
+) -> Steps | None:
+    curve = checks.numbers("losses", losses, checks.FINITE)
+    if len(curve) <= t0:
+        raise InputError(f"losses must cover steps 0 to t0 = {t0:,}, got {len(curve):,} values")
+    forecast = fit_loss_curve(curve[: t0 + 1], reference).predict(optimizer, q, endpoint=endpoint)
+    if forecast.refusal:
+        raise InputError(forecast.refusal)
+    return forecast.steps

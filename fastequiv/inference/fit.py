@@ -1,0 +1,256 @@
+"""The `fit` predictor: a quadratic recovered from a loss curve, and how far to trust it."""
+
+from dataclasses import dataclass, replace
+from functools import cached_property
+from typing import Any, Literal
+
+import numpy as np
+from numpy.typing import ArrayLike
+
+from fastequiv import checks
+from fastequiv.checks import FINITE, FRACTION, Floats, InputError, Integers, Interval
+from fastequiv.display import Table, Tabular
+from fastequiv.endpoints import ENDPOINTS, Endpoint
+from fastequiv.engine.skipping import LAST_STEP
+from fastequiv.inference.bins import Bins, binned, landmarks, transient
+from fastequiv.inference.forecast import Forecast, Goal
+from fastequiv.inference.spectrum import Spectrum, fit_spectrum, losses_by_direction
+from fastequiv.measure import loss_curve
+from fastequiv.optimizers import SGD, Optimizer, check_optimizer
+from fastequiv.problem import Quadratic
+
+Floor = float | Literal["fit"]
+
+MOST_MISFIT = 0.01  # beyond the noise, as a part of the loss
+_LEAST_ROWS = 2
+_RATE = Interval(1e-20, 1e20)  # keeps the fitted curvatures within what a Quadratic takes
+
+
+@dataclass(frozen=True, repr=False)
+class Fit(Tabular):
+    """What `fit_loss_curve` found. `bins` and `spectrum` leave out a floor that was given."""
+
+    reference: SGD
+    bins: Bins
+    spectrum: Spectrum
+    given_floor: Floor
+
+    @property
+    def floor(self) -> float:
+        """The loss that q is measured from."""
+        return self.offset + float(self.spectrum.weights[0]) * (self.given_floor == "fit")
+
+    @property
+    def offset(self) -> float:
+        return 0.0 if self.given_floor == "fit" else self.given_floor
+
+    @property
+    def residual(self) -> float:
+        """The root mean square of the fit's relative errors."""
+        return self._relative(self.bins.loss - self.spectrum.curve)
+
+    @property
+    def noise(self) -> float:
+        """The residual that the log's own scatter accounts for."""
+        return self._relative(self.spectrum.noise)
+
+    def _relative(self, errors: Floats) -> float:
+        return float(np.sqrt(np.mean((errors / self.bins.scale) ** 2)))
+
+    @cached_property
+    def refusal(self) -> str | None:
+        """Why the curve is not that of a quadratic, or None if it may be."""
+        curve, bins = self.spectrum.curve, self.bins
+        if curve[1:].min() >= curve[0] * (1 - 1e-9) or bins.loss[1:].min() >= bins.scale[0]:
+            return "the loss does not fall"
+        # Averaging over neighbours shrinks the noise and leaves a misfit as it is.
+        width = int(np.clip(len(curve) // 8, 1, 16))
+        errors, noise = (
+            np.convolve(values, np.ones(width) / width, "valid")
+            for values in (
+                (bins.loss - curve) / bins.scale,
+                (self.spectrum.noise / bins.scale) ** 2,
+            )
+        )
+        excess = np.maximum(np.abs(errors) - 4 * np.sqrt(noise / width), 0)
+        if np.sqrt(np.mean(excess**2)) > MOST_MISFIT:
+            return (
+                f"the curve is not that of {self.reference} on a quadratic: the best fit is off "
+                f"by {self.residual:.1%}, where noise explains {self.noise:.1%}"
+            )
+        return None
+
+    @cached_property
+    def problem(self) -> Quadratic:
+        """The fitted problem. A floor that q counts is a direction too flat to move."""
+        if self.refusal:
+            raise InputError(self.refusal)
+        curvature, weights = self.spectrum.curvature.copy(), self.spectrum.weights.copy()
+        curvature[0] = 1e-9 * curvature[1]
+        weights[0] *= self.given_floor != "fit"
+        start = np.sqrt(2 * weights / curvature)
+        # The floor starts at the origin, where weight decay leaves it alone.
+        optimum = np.where(np.arange(len(start)) == 0, -start, 0.0)
+        used = weights > 0
+        return Quadratic(curvature[used], (start + optimum)[used], optimum[used], basis="fitted")
+
+    def curve(self, optimizer: SGD, steps: Floats) -> Floats:
+        """The loss that a linear optimizer would log at these steps."""
+        losses = losses_by_direction(optimizer, self.spectrum.curvature, steps)
+        return losses @ self.spectrum.weights + self.offset
+
+    def predict(
+        self,
+        optimizer: Optimizer,
+        q: float | None = None,
+        *,
+        target: float | None = None,
+        endpoint: Endpoint = "sustained",
+    ) -> Forecast:
+        """The steps that `optimizer` needs to reach the fraction `q` of the log's first loss, or
+        the loss `target`, or by default the loss at which the log ends."""
+        optimizer = _linear("optimizer", optimizer)
+        checks.choice("endpoint", endpoint, ENDPOINTS)
+        goal, weights = self._goal(q, target, endpoint), self.spectrum.weights
+        loss = goal.level(weights) + self.offset
+        fall = self.spectrum.curve[0] + self.offset - self.floor
+        q = q or (loss - self.floor) / max(fall, 1e-300)
+        blank = Forecast(self.reference, optimizer, endpoint, q, loss, self.residual)
+        if self.refusal:
+            return replace(blank, refusal=self.refusal)
+        last = round(self.bins.step[-1])
+        t0 = goal.steps(self.reference, weights)
+        if t0 > last:
+            # Noise can hide that the run got there just as the log ended.
+            reaching = goal.passing(self.reference, last, 1 - 1e-5)
+            if reaching is None:
+                end = self.spectrum.curve[-1] + self.offset
+                return replace(
+                    blank,
+                    refusal=f"a loss of {loss:.4g} lies beyond what the log shows, which ends at "
+                    f"{end:.4g} (q = {(end - self.floor) / fall:.4g}) at step {last:,}",
+                )
+            weights, t0 = reaching, last
+        steps = goal.steps(optimizer, weights)
+        low, high = goal.span(optimizer, steps, t0)
+        notes = tuple(self._caveats(optimizer))
+        return replace(blank, t0=t0, steps=steps, low=low, high=high, notes=notes)
+
+    def _goal(self, q: float | None, target: float | None, endpoint: Endpoint) -> Goal:
+        ends = self.bins.step[[0, -1]]
+        first, last = losses_by_direction(self.reference, self.spectrum.curvature, ends)
+        if q is not None and target is not None:
+            raise InputError("give q, a fraction of the first loss, or target, a loss; not both")
+        if target is not None:
+            allowed = Interval(self.offset, float(self.bins.scale[0]) + self.offset, "()")
+            level = checks.number("target", target, allowed) - self.offset
+            return Goal(self.spectrum, 0 * first, level, endpoint)
+        row = last if q is None else checks.number("q", q, FRACTION) * first
+        if self.given_floor == "fit":
+            row[0] = 1.0
+        return Goal(self.spectrum, row, 0.0, endpoint)
+
+    def _caveats(self, optimizer: SGD) -> list[str]:
+        notes = []
+        if first := int(self.bins.step[0]):
+            notes.append(f"The log starts at step {first:,}, so q is a fraction of the loss there.")
+        if (edge := _stability_edge(optimizer)) < _stability_edge(self.reference):
+            notes.append(
+                f"It diverges if any curvature is above {edge:.4g}, which the log cannot rule out."
+            )
+        if optimizer.weight_decay != self.reference.weight_decay:
+            notes.append("The weight decay differs; this takes the optimum to be at zero weights.")
+        return notes
+
+    def to_dict(self) -> dict[str, Any]:
+        used = np.flatnonzero(self.spectrum.weights)
+        return {
+            "rows": int(self.bins.rows.sum()),
+            **{name: getattr(self, name) for name in ("residual", "noise", "floor", "refusal")},
+            "curvature": self.spectrum.curvature[used].tolist(),
+            "loss": self.spectrum.weights[used].tolist(),
+        }
+
+    def table(self) -> Table:
+        found = self.to_dict()
+        pairs = zip(found["curvature"], found["loss"], strict=True)
+        rows = [(f"{c:.4g}" if c else "floor", f"{loss:.4g}") for c, loss in pairs]
+        note = f"Residual {self.residual:.2%}, of which noise explains {self.noise:.2%}."
+        return Table(
+            f"Fit to {found['rows']:,} losses of {self.reference}",
+            ("curvature", "initial loss"),
+            [] if self.refusal else rows,
+            [f"Refused: {self.refusal}." if self.refusal else note],
+        )
+
+
+def _stability_edge(sgd: SGD) -> float:
+    pull = 1 + 2 * sgd.momentum if sgd.nesterov else 1 - sgd.dampening * (sgd.momentum > 0)
+    return 2 * (1 + sgd.momentum) / (sgd.lr * max(pull, 1e-100)) - sgd.weight_decay
+
+
+def _linear(name: str, optimizer: Optimizer) -> SGD:
+    check_optimizer(name, optimizer)
+    if not isinstance(optimizer, SGD) or not optimizer.linear:
+        raise InputError(
+            f"a fit needs {name} to be SGD at a constant rate, with or without momentum, "
+            f"got {optimizer}"
+        )
+    return optimizer
+
+
+def fit_loss_curve(
+    losses: ArrayLike,
+    reference: Optimizer,
+    *,
+    steps: ArrayLike | None = None,
+    every: int = 1,
+    floor: Floor = 0.0,
+) -> Fit:
+    """Fits a quadratic to the losses that `reference` logged after `steps` updates, by default 0,
+    `every`, 2·`every` and so on. Any q is a fraction of the loss above `floor`; with "fit", of the
+    loss above the level at which the curve flattens out.
+
+    >>> import fastequiv as fe
+    >>> sgd, p = fe.SGD(lr=0.1), fe.Quadratic.from_shares([0.001, 0.5], [0.005, 0.995])
+    >>> fit = fe.fit_loss_curve(fe.loss_curve(p, sgd, steps=52), sgd)
+    >>> fit.predict(fe.SGD(lr=0.1, momentum=0.9), q=0.01).steps
+    46
+    """
+    reference = _linear("reference", reference)
+    checks.number("the reference's lr", reference.lr, _RATE)
+    if reference.preconditioner:
+        raise InputError(f"a fit needs a reference without a preconditioner, got {reference}")
+    values = checks.numbers("losses", losses, FINITE)
+    if len(values) < _LEAST_ROWS:
+        raise InputError(f"a fit needs at least {_LEAST_ROWS} losses, got {len(values)}")
+    if not isinstance(floor, str) or floor != "fit":
+        floor = checks.number("floor, unless it is 'fit',", floor, FINITE)
+        values = values - floor
+    bins = binned(_steps(steps, every, len(values)), values, transient(reference.momentum))
+    return Fit(reference, bins, fit_spectrum(bins, reference), floor)
+
+
+def _steps(steps: ArrayLike | None, every: int, rows: int) -> Integers:
+    every = checks.integer("every", every, 1, LAST_STEP // rows)
+    if steps is None:
+        return np.arange(rows) * every
+    counts = checks.integers("steps", steps, 0, LAST_STEP // every) * every
+    if len(counts) != rows:
+        raise InputError(f"steps has {len(counts):,} values and losses has {rows:,}")
+    if (back := np.flatnonzero(counts[1:] <= counts[:-1])).size:
+        before, after = counts[back[0] : back[0] + 2] // every
+        raise InputError(f"steps must rise, but {after:,} follows {before:,}")
+    return counts
+
+
+def fitted_problem(
+    problem: Quadratic, reference: Optimizer, t0: int, batch_size: float | None
+) -> Quadratic | None:
+    """The problem fitted to the reference's loss curve up to t0, or None if the fit refuses."""
+    try:
+        steps = landmarks(t0, transient(_linear("reference", reference).momentum))
+        losses = loss_curve(problem, reference, steps, batch_size=batch_size)
+        return fit_loss_curve(losses, reference, steps=steps).problem
+    except InputError:
+        return None

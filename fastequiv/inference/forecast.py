@@ -1,0 +1,105 @@
+"""Another optimizer's steps on the spectra that a log allows."""
+
+from collections.abc import Iterator
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+
+from fastequiv.checks import Floats
+from fastequiv.clocks.search import NEVER, Steps
+from fastequiv.display import Table, Tabular, count
+from fastequiv.endpoints import Endpoint
+from fastequiv.engine.skipping import LAST_STEP
+from fastequiv.inference.bins import transient
+from fastequiv.inference.spectrum import Spectrum, losses_by_direction
+from fastequiv.measure import steps_to
+from fastequiv.optimizers import SGD
+from fastequiv.problem import Quadratic
+
+_OFFSETS = 0.001 * 1.3 ** np.arange(34)  # in log steps, up to a factor of 300
+_PATIENCE = 3  # refuted steps in a row that end a scan
+
+
+@dataclass(frozen=True, repr=False)
+class Forecast(Tabular):
+    """A step count with the range that the log allows, or the `refusal` that says why not."""
+
+    reference: SGD
+    optimizer: SGD
+    endpoint: Endpoint
+    q: float
+    target: float  # the same goal as a logged loss
+    residual: float
+    t0: Steps | None = None  # the reference's steps, on the fitted curve
+    steps: Steps | None = None
+    low: Steps | None = None
+    high: Steps | None = None  # NEVER if the log sets no upper limit
+    refusal: str | None = None
+    notes: tuple[str, ...] = ()
+
+    def to_dict(self) -> dict[str, Any]:
+        return {**vars(self), "reference": repr(self.reference), "optimizer": repr(self.optimizer)}
+
+    def table(self) -> Table:
+        span = "" if self.steps is None else f"{count(self.low)} to {count(self.high)}"
+        rows = [("reference (t0)", count(self.t0), ""), ("predicted", count(self.steps), span)]
+        title = (
+            f"{self.optimizer} against {self.reference}, "
+            f"to a loss of {self.target:.4g}, q = {self.q:.4g} ({self.endpoint})"
+        )
+        judgement = f"No prediction: {self.refusal}." if self.refusal else None
+        notes = [judgement or f"The fit's residual is {self.residual:.2%}.", *self.notes]
+        return Table(title, ("", "steps", "range"), rows, notes)
+
+
+@dataclass(frozen=True)
+class Goal:
+    """The loss to reach, `row @ weights + constant`: a fraction of a loss that is itself fitted."""
+
+    spectrum: Spectrum
+    row: Floats
+    constant: float
+    endpoint: Endpoint
+
+    def level(self, weights: Floats) -> float:
+        return float(self.row @ weights) + self.constant
+
+    def steps(self, optimizer: SGD, weights: Floats) -> Steps:
+        used = np.flatnonzero(weights[1:]) + 1
+        above_floor, moving = self.level(weights) - weights[0], weights[used].sum()
+        if above_floor >= moving:
+            return 0
+        if above_floor <= 1e-200 * moving:
+            return NEVER
+        problem = Quadratic.from_shares(self.spectrum.curvature[used], weights[used] / moving)
+        run = steps_to(problem, optimizer, above_floor / moving, sustained=self.endpoint != "first")
+        found: int | None = getattr(run, self.endpoint)
+        return NEVER if found is None else found
+
+    def passing(self, optimizer: SGD, step: float, factor: float = 1.0) -> Floats | None:
+        """Plausible weights on which the loss at this step is the goal times `factor`."""
+        [losses] = losses_by_direction(optimizer, self.spectrum.curvature, np.array([step]))
+        return self.spectrum.pinned(losses - factor * self.row, factor * self.constant)
+
+    def span(self, optimizer: SGD, estimate: Steps, anchor: float) -> tuple[Steps, Steps]:
+        """The fewest and most steps over plausible spectra. Each is the best one whose loss is
+        just under the goal at an earlier step than the estimate, or just over it at a later one."""
+        centre = max(estimate if estimate < NEVER else anchor, 1)
+        found = [estimate, *self._scan(optimizer, centre, -1), *self._scan(optimizer, centre, 1)]
+        return min(found), max(found)
+
+    def _scan(self, optimizer: SGD, centre: float, side: int) -> Iterator[Steps]:
+        steps = np.unique(np.round(centre * np.exp(side * _OFFSETS)).clip(1, LAST_STEP))[::side]
+        # Among oscillations a step can be refuted and a further one plausible.
+        swings = transient(optimizer.momentum) / 2
+        patience = _PATIENCE
+        for step in steps.tolist():
+            if patience <= 0 and step > swings:
+                continue
+            weights = self.passing(optimizer, step, 1 + side * 1e-5)
+            patience = patience - 1 if weights is None else _PATIENCE
+            if weights is not None:
+                yield self.steps(optimizer, weights)
+        if side > 0 and patience == _PATIENCE:
+            yield NEVER

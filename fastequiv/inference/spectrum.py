@@ -1,0 +1,144 @@
+"""The spectra that explain a binned loss curve: non-negative least squares on a grid."""
+
+from dataclasses import dataclass
+from functools import cached_property
+
+import numpy as np
+
+from fastequiv.checks import Floats
+from fastequiv.engine.native import settings_of
+from fastequiv.inference.bins import Bins, transient
+from fastequiv.inference.response import error_after, gain, reach
+from fastequiv.optimizers import SGD
+
+_SPACING = np.log(10) / 10
+_REFINEMENTS = 5  # each a third of the spacing before
+_LEAST_ERROR = 1e-4  # of a bin's loss, for the grid's sake
+_WINDOW = 41  # bins over which the noise is taken to be even
+_PLAUSIBLE = 9.0  # the rise in chi-squared at three standard deviations
+
+
+def losses_by_direction(optimizer: SGD, curvature: Floats, steps: Floats) -> Floats:
+    """A row for each step and a column for each curvature. Curvature 0 stands for the floor."""
+    slope = curvature ** (1 - optimizer.preconditioner) + optimizer.weight_decay
+    errors = error_after(settings_of(optimizer), slope * (curvature > 0), steps[:, None])
+    return np.nan_to_num(errors, nan=1e50).clip(-1e50, 1e50) ** 2
+
+
+@dataclass(frozen=True)
+class Spectrum:
+    """The loss that each curvature holds at step 0, and the evidence for it."""
+
+    curvature: Floats  # rising from 0
+    weights: Floats
+    curve: Floats  # the fitted loss in each bin
+    noise: Floats  # the scatter of a bin's loss
+    design: Floats  # the least-squares problem, in standard deviations
+    observed: Floats
+
+    @cached_property
+    def _reduced(self) -> tuple[Floats, Floats, Floats, float]:
+        """The same problem in as few rows as its rank, and the least misfit in those."""
+        sizes = _column_sizes(self.design)
+        left, values, right = np.linalg.svd(self.design / sizes, full_matrices=False)
+        seen = values > 1e-9 * values[0]
+        design, observed = values[seen, None] * right[seen], left[:, seen].T @ self.observed
+        misfit = design @ (self.weights * sizes) - observed
+        return design, observed, sizes, float(misfit @ misfit)
+
+    def pinned(self, row: Floats, value: float) -> Floats | None:
+        """The best weights with `row @ weights = value`, or None if the log rules them out."""
+        design, observed, sizes, least = self._reduced
+        level = np.abs(row) @ self.weights + abs(value)
+        force = 1e6 / max(level, 1e-300)
+        with np.errstate(over="ignore"):
+            pin = (force * row / sizes).clip(-1e100, 1e100)
+        weights, misfit = _nnls(np.vstack([pin, design]), np.append(force * value, observed))
+        return weights / sizes if misfit**2 <= least + _PLAUSIBLE else None
+
+
+def fit_spectrum(bins: Bins, reference: SGD) -> Spectrum:
+    """Fits in relative error at first, and then by the noise around the fit before. Each round
+    adds finer curvatures beside those in use."""
+    coarse = _grid(bins, reference)
+    curvature = np.append(0.0, coarse)
+    columns = _binned_losses(bins, reference, curvature)
+    errors = 0.01 * bins.scale / np.sqrt(bins.rows).clip(max=10)
+    for level in range(1, _REFINEMENTS + 1):
+        weights = _nnls(*_problem(bins, columns, errors))[0]
+        used = weights > 0
+        if level >= _REFINEMENTS - 1:
+            noise, errors = _errors(bins, columns @ weights, int(used.sum()))
+        centres = curvature[used & (curvature > 0)]
+        gaps = np.interp(centres, coarse, np.gradient(np.log(coarse))) / 3**level
+        finer = (centres * np.exp(np.outer([-2, -1, 1, 2], gaps))).ravel().clip(max=coarse[-1])
+        kept = used | np.isin(curvature, coarse) | (curvature == 0)
+        curvature, order = np.unique(np.append(curvature[kept], finer), return_index=True)
+        columns = np.hstack([columns[:, kept], _binned_losses(bins, reference, finer)])[:, order]
+    design, observed = _problem(bins, columns, errors)
+    weights = _nnls(design, observed)[0]
+    return Spectrum(curvature, weights, columns @ weights, noise, design, observed)
+
+
+def _grid(bins: Bins, reference: SGD) -> Floats:
+    """From too flat to move within the log, up to where the curve of a steeper direction would
+    look like that of a flatter one."""
+    settings, momentum = settings_of(reference), reference.momentum
+    unit = 1 / (reference.lr * max(float(gain(settings)[0]), 1e-6))
+    top = unit * (1 if reference.nesterov else (1 + momentum**0.5) ** 2) * (1 - 1e-9)
+    flattest = 0.01 / float(reach(settings, bins.step[-1])[0])
+    slopes = np.exp(np.arange(np.log(top), np.log(flattest), -_SPACING))
+    # Fast directions differ by 1 − h, and oscillating ones by their angle a step.
+    angles = np.linspace(
+        0, np.pi / 2, int(np.clip(min(transient(momentum), bins.step[-1]), 24, 400))
+    )
+    slopes = np.append(slopes, top * np.sin(angles[1:-1]) ** 2)
+    curvature = slopes[slopes > reference.weight_decay] - reference.weight_decay
+    return np.union1d(curvature, [flattest, flattest / 2])
+
+
+def _binned_losses(bins: Bins, reference: SGD, curvature: Floats) -> Floats:
+    """Two points a bin give its mean to fourth order in its width."""
+    columns = losses_by_direction(reference, curvature, bins.step + bins.spread)
+    wide = bins.spread > 0
+    columns[wide] += losses_by_direction(reference, curvature, (bins.step - bins.spread)[wide])
+    columns[wide] /= 2
+    return columns
+
+
+def _problem(bins: Bins, columns: Floats, errors: Floats) -> tuple[Floats, Floats]:
+    """A log that starts late leaves the initial loss open. The last row prefers a small one."""
+    prior = np.full(columns.shape[1], 0.3 * (bins.step[0] > 0) / bins.scale[0])
+    return np.vstack([columns / errors[:, None], prior]), np.append(bins.loss / errors, 0.0)
+
+
+def _errors(bins: Bins, curve: Floats, directions: int) -> tuple[Floats, Floats]:
+    """Each bin's noise, from how its residual differs from its neighbours', and its whole error,
+    which also covers a smooth misfit."""
+    level = np.maximum(np.maximum.accumulate(curve[::-1])[::-1], bins.scale / 3)
+    unit = level / np.sqrt(bins.rows)
+    residuals = (bins.loss - curve) / unit
+    jumps = np.diff(residuals) ** 2 / 2
+    # A direction has two parameters to follow the noise with, and few residuals say little.
+    freedom = max(len(curve) - 1.5 * directions, 1)
+    spare = len(curve) / freedom * (1 + 4 / freedom)
+    noise = unit * np.sqrt(_local_mean(np.append(jumps[0], jumps)) * spare)
+    whole = unit * np.sqrt(_local_mean(residuals**2) * spare)
+    return noise, np.maximum(np.maximum(noise, whole), _LEAST_ERROR * level)
+
+
+def _local_mean(values: Floats) -> Floats:
+    window, middle = np.ones(_WINDOW), slice(_WINDOW // 2, _WINDOW // 2 + len(values))
+    return (np.convolve(values, window) / np.convolve(np.ones(len(values)), window))[middle]
+
+
+def _column_sizes(design: Floats) -> Floats:
+    return np.abs(design).max(axis=0).clip(1e-100)  # type: ignore[no-any-return]
+
+
+def _nnls(design: Floats, observed: Floats) -> tuple[Floats, float]:
+    from scipy.optimize import nnls
+
+    sizes = _column_sizes(design)
+    weights, misfit = nnls(design / sizes, observed, maxiter=100 * design.shape[1])
+    return weights / sizes, misfit
