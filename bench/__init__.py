@@ -1,0 +1,1 @@
+"""Benchmarks, and the commands that compare and record them. See docs/benchmarking.md."""

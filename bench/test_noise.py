@@ -1,0 +1,79 @@
+"""Batch noise
+
+`loss_curve` for 500 steps at batch size 16, with each direction's noise equal to its curvature.
+Adaptive optimizers take the mean of 32 replicas, so their error is sampling error: the largest gap
+to 256 replicas in NumPy. Momentum's curve is exact, and is checked against its moment recursion.
+"""
+
+from functools import cache, partial
+
+import numpy as np
+import pytest
+
+import fastequiv as fe
+from bench.peers import textbook, with_optax
+from bench.tools.measuring import Peer
+from bench.tools.table import power
+from bench.workloads import case
+
+STEPS, BATCH, REPLICAS, PERIOD = 500, 16, 32, 100
+SAMPLED = {"Adam": fe.Adam(lr=0.002), "RMSprop": fe.RMSprop(lr=0.002), "Lion": fe.Lion(lr=0.001)}
+
+
+def spectrum(size):
+    return np.resize(1 / np.arange(1.0, PERIOD + 1), size)
+
+
+@cache
+def mean_curve(optimizer):
+    curvature = np.tile(spectrum(PERIOD)[:, None], 256)
+    draw, spread = np.random.default_rng(0).standard_normal, np.sqrt(curvature / BATCH)
+    noise = (spread * draw(spread.shape) for _ in range(STEPS))
+    return textbook.numpy_curve(optimizer, curvature, STEPS, dtype=float, noise=noise).mean(axis=1)
+
+
+@pytest.mark.parametrize("size", [case(100, quick=True), 10**4])
+@pytest.mark.parametrize("name", SAMPLED)
+def test_sampled(measure, name, size):
+    optimizer, curvature = SAMPLED[name], spectrum(size)
+    problem, sample = fe.Quadratic(curvature, noise=curvature), min(STEPS, 10**6 // size)
+    under_vmap = Peer(
+        "optax",
+        partial(with_optax.noisy_curve, optimizer, curvature, curvature / BATCH, sample, REPLICAS),
+        target=2,
+        fraction=sample / STEPS,
+        expected=mean_curve(optimizer)[: sample + 1],
+    )
+    measure(
+        f"{name}, {power(size)} coordinates",
+        partial(fe.loss_curve, problem, optimizer, STEPS, batch_size=BATCH, replicas=REPLICAS),
+        expected=mean_curve(optimizer),
+        tolerance=0.03,
+        work=size * REPLICAS * STEPS,
+        peers=[under_vmap],
+    )
+
+
+def moment_curve(optimizer, curvature):
+    """Steps the second moments of (x, v) in each direction."""
+    lr, mu = optimizer.lr, optimizer.momentum
+    move = np.array([[[1 - lr * one, -lr * mu], [one, mu]] for one in curvature])
+    kick = np.multiply.outer(curvature / BATCH, np.outer([-lr, 1], [-lr, 1]))
+    moments, losses = np.tile(np.diag([1.0, 0.0]), (len(curvature), 1, 1)), []
+    for _ in range(STEPS + 1):
+        losses.append(curvature @ moments[:, 0, 0])
+        moments = move @ moments @ move.mT + kick
+    return np.array(losses) / losses[0]
+
+
+@pytest.mark.quick
+@pytest.mark.parametrize("method", ["step", "skip"])
+def test_exact(measure, method):
+    optimizer, curvature = fe.SGD(lr=0.01, momentum=0.9), spectrum(10**4)
+    problem = fe.Quadratic(curvature, noise=curvature)
+    measure(
+        f'Momentum, 10⁴ coordinates, `method="{method}"`',
+        partial(fe.loss_curve, problem, optimizer, STEPS, batch_size=BATCH, method=method),
+        expected=moment_curve(optimizer, spectrum(PERIOD)),
+        tolerance=1e-9,
+    )

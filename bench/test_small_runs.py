@@ -1,0 +1,85 @@
+"""Small runs
+
+Batches of 1,024 runs, each with its own rate, are judged on both endpoints through 2,000 steps,
+twin runs included. The error is that of `first`, since these runs turn chaotic later. The single
+run has 2 coordinates and takes 10⁶ steps.
+"""
+
+from functools import cache, partial
+
+import numpy as np
+import pytest
+
+import fastequiv as fe
+from bench.peers import textbook, with_optax
+from bench.tools.measuring import Peer
+from bench.workloads import ADAPTIVE, case, first_below
+
+RUNS, STEPS, Q = 1024, 2000, 0.01
+RATES = np.geomspace(0.003, 0.1, RUNS)
+
+
+def measure_batch(measure, title, name, size, run, answer):
+    optimizer = ADAPTIVE[name]
+    curvature = np.tile(1 / np.arange(1.0, size + 1)[:, None], RUNS)
+    curves = textbook.numpy_curve(optimizer, curvature, STEPS, [RATES] * STEPS, float)
+
+    def under_vmap():
+        x0 = np.ones_like(curvature)
+        endpoints = with_optax.endpoints(optimizer, curvature, x0, Q, STEPS, lr=RATES)
+        return lambda: endpoints()[0]
+
+    measure(
+        f"{title}, {name}, {size} coordinates",
+        run,
+        answer=answer,
+        expected=first_below(curves, Q),
+        work=RUNS * size * STEPS,
+        peers=[Peer("optax", under_vmap, target=5)],
+    )
+
+
+@pytest.mark.parametrize("size", [case(2, quick=True), 8])
+@pytest.mark.parametrize("name", ADAPTIVE)
+def test_run_batch(measure, name, size):
+    settings = fe.kernels.pack(ADAPTIVE[name].replace(lr=lr) for lr in RATES)
+    curvature = 1 / np.arange(1.0, size + 1)[None]
+    run = partial(fe.kernels.run_batch, settings, curvature, np.ones((1, size)), Q, STEPS)
+    measure_batch(measure, "`run_batch`", name, size, run, lambda found: found[0])
+
+
+TINY = fe.Quadratic([0.001, 0.5]), fe.Adam(lr=5e-7)
+
+
+@cache
+def tiny_curve():
+    return textbook.numba_curve(TINY[1], TINY[0].curvature, 10**6)()
+
+
+def tiny_peer():
+    prepare = partial(with_optax.curve, TINY[1], TINY[0].curvature, 10**6)
+    return Peer("optax", prepare, target=2, expected=tiny_curve(), tolerance=1e-10)
+
+
+@pytest.mark.quick
+def test_one_tiny_curve(measure):
+    measure(
+        "`loss_curve`, one run of Adam",
+        partial(fe.loss_curve, *TINY, 10**6),
+        expected=tiny_curve(),
+        tolerance=1e-10,
+        work=2 * 10**6,
+        peers=[tiny_peer()],
+    )
+
+
+@pytest.mark.quick
+def test_one_tiny_endpoint(measure):
+    measure(
+        "`steps_to`, one run of Adam",
+        partial(fe.steps_to, *TINY, 0.5, max_steps=10**6),
+        answer=lambda found: found.sustained,
+        expected=first_below(tiny_curve(), 0.5),
+        work=2 * 10**6,
+        peers=[tiny_peer()],
+    )
