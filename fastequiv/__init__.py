@@ -19,7 +19,7 @@ from fastequiv.rules import Lion, SignDescent, rule
 from fastequiv.verdicts import Verdict
 
 if TYPE_CHECKING:
-    from fastequiv import kernels, plots
+    from fastequiv import kernels, plots, sphere
 
 __version__ = "0.1.0"
 
@@ -55,11 +55,12 @@ __all__ = [
     "schedules",
     "set_instruction_set",
     "set_threads",
+    "sphere",
     "steps_to",
 ]
 
 # These bring in Numba, pandas or Matplotlib, so they load on first use.
-_LAZY_MODULES = ("kernels", "plots")
+_LAZY_MODULES = ("kernels", "plots", "sphere")
 _LAZY_NAMES: dict[str, str] = {}
 
 

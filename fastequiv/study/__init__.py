@@ -4,7 +4,7 @@ from importlib import import_module
 
 from fastequiv.display import Section
 
-PARTS = ("momentum",)
+PARTS = ("momentum", "sphere")
 
 
 def run_part(name: str) -> Section:

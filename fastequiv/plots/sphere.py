@@ -1,0 +1,108 @@
+"""The angular clock: predicted, simulated and measured on a network."""
+
+from collections.abc import Mapping
+from typing import Any
+
+import numpy as np
+from matplotlib.axes import Axes
+from matplotlib.ticker import EngFormatter
+
+from fastequiv import checks
+from fastequiv.optimizers import Optimizer
+from fastequiv.plots import style
+from fastequiv.sphere import Monitor, ScheduleCheck, Trace, recovery_steps
+from fastequiv.sphere.laws import law_of
+
+_ANGLE = "angle a step, radians"
+_TARGET: dict[str, Any] = {"color": "black", "ls": "--", "linewidth": 1, "zorder": 3}
+_POINTS = 200
+
+
+def _finish(ax: Axes, label: str, scale: str = "log") -> Axes:
+    ax.set(xlabel="steps", ylabel=label, yscale=scale)
+    ax.xaxis.set_major_formatter(EngFormatter(sep=""))
+    if ax.get_legend_handles_labels()[0]:
+        style.legend(ax)
+    return ax
+
+
+def schedule_angles(
+    check: ScheduleCheck, simulated: Mapping[str, Trace] | None = None, ax: Axes | None = None
+) -> Axes:
+    """The angle through a schedule, beside the equilibrium at each rate and any simulations."""
+    ax = style.prepared(ax)
+    ax.plot(check.step, check.target, label="equilibrium at the rate", **_TARGET)
+    ax.plot(check.step, check.angle, color=style.colour(0), label="predicted", zorder=2.5)
+    for index, (label, trace) in enumerate((simulated or {}).items(), 1):
+        look = {"color": style.colour(index), "linewidth": 3.5, "alpha": 0.55}
+        ax.plot(_middles(trace), trace.angle, label=style.plain(label), **look)  # type: ignore[arg-type]
+    for stage in check.stages[1:]:
+        ax.axvline(stage.begin, color=style.GUIDE, linewidth=0.5, linestyle=":")
+    # A schedule that falls to zero would stretch a logarithmic axis over many empty decades.
+    low = np.quantile(np.interp(np.linspace(0, check.step[-1]), check.step, check.angle), 0.1)
+    stepwise = all(stage.steps_needed is not None for stage in check.stages)
+    return _finish(ax, _ANGLE, "log" if stepwise and 0 < 4 * low < check.angle.max() else "linear")
+
+
+def recovery(
+    optimizer: Optimizer,
+    drop: float = 10,
+    within: float = 0.05,
+    ax: Axes | None = None,
+    **sizes: Any,
+) -> Axes:
+    """The angle over its new target, after the rate was divided by `drop`. The arguments are those
+    of `sphere.recovery_steps`."""
+    wait, law = recovery_steps(optimizer, drop, within, **sizes), law_of(optimizer, **sizes)
+    ax = style.prepared(ax)
+    steps = np.linspace(0, max(1.3 * wait, 3 * law.relaxation), _POINTS)
+    ratios = [law.relaxed(drop, 1.0, step) ** -law.steepness for step in steps]
+    ax.axhspan(1 - within, 1 + within, color=style.GUIDE, alpha=0.15, linewidth=0)
+    ax.axhline(1, label="with rescaling", **_TARGET)
+    change = f"divided by {drop:g}" if drop >= 1 else f"multiplied by {1 / drop:g}"
+    ax.plot(steps, ratios, color=style.colour(0), label=f"the rate {change}")
+    reached = f"within {100 * within:g}% after {wait:,} steps"
+    ax.axvline(wait, color=style.colour(1), linewidth=1, label=reached)
+    return _finish(ax, "angle / equilibrium angle", "linear")
+
+
+def simulated_series(
+    traces: Trace | Mapping[str, Trace], series: str = "angle", ax: Axes | None = None
+) -> Axes:
+    """One series of a simulation, or of several by name."""
+    named = {"": traces} if isinstance(traces, Trace) else traces
+    ax, positive = style.prepared(ax), True
+    for index, (label, trace) in enumerate(named.items()):
+        values = getattr(trace, checks.choice("series", series, trace.series))
+        positive &= bool(values.min() > 0)
+        ax.plot(_middles(trace), values, color=style.colour(index), label=style.plain(label))
+    wide = positive and ax.dataLim.y1 > 8 * ax.dataLim.y0
+    label = _ANGLE if series == "angle" else series.replace("_", " ")
+    return _finish(ax, label, "log" if wide else "linear")
+
+
+def layer_angles(monitor: Monitor, ax: Axes | None = None) -> Axes:
+    """Each scale-invariant layer's measured angle, and its prediction."""
+    ax = style.prepared(ax)
+    few = len(monitor.layers) <= len(style.COLOURS)
+    for index, name in enumerate(monitor.layers):
+        samples = monitor.samples(name)
+        if not (count := len(samples["step"])):
+            continue
+        parts = np.array_split(np.arange(count), min(count, _POINTS // 2))
+        steps = [samples["step"][part].mean() for part in parts]
+        measured, predicted = (
+            [np.sqrt(np.mean(samples[column][part] ** 2)) for part in parts]
+            for column in ("angle", "predicted")
+        )
+        ax.plot(steps, predicted, label=None if index else "predicted", **_TARGET)
+        if few:
+            ax.plot(steps, measured, color=style.colour(index), label=style.plain(name))
+        else:
+            label = None if index else f"{len(monitor.layers)} layers"
+            ax.plot(steps, measured, color=style.colour(0), alpha=0.3, label=label)
+    return _finish(ax, _ANGLE, "log" if ax.dataLim.y0 > 0 else "linear")
+
+
+def _middles(trace: Trace) -> checks.Floats:
+    return trace.step - np.diff(trace.step, prepend=0) / 2  # type: ignore[no-any-return]

@@ -1,0 +1,116 @@
+"""Scale-invariant models to simulate. Each gives a gradient at the direction `u = w/|w|`; the
+simulator projects it off `w` and divides it by `|w|`, as a normalisation layer does."""
+
+import inspect
+import math
+from collections.abc import Callable
+from dataclasses import dataclass
+from typing import Any, NamedTuple
+
+import numpy as np
+from numpy.typing import ArrayLike
+
+from fastequiv import checks
+from fastequiv.checks import FINITE, NON_NEGATIVE, Floats, InputError, Interval
+from fastequiv.sphere.laws import SCALE
+
+MAX_DIMENSION = 10**7
+
+
+class Terms(NamedTuple):
+    """The gradient `curvature·(u − target) + spread·n`, for standard normal `n` that keeps
+    `correlation` of itself from step to step. The first two are empty where there is no loss."""
+
+    curvature: Floats
+    target: Floats
+    spread: Floats
+    correlation: float
+
+
+def _dimension(value: Any) -> int:
+    return checks.integer("dimension", value, 2, MAX_DIMENSION)
+
+
+def direction(name: str, values: ArrayLike, dimension: int) -> Floats:
+    vector = checks.numbers(name, values, FINITE)
+    if len(vector) not in (1, dimension):
+        raise InputError(f"{name} must have {dimension:,} entries, got {len(vector):,}")
+    if not vector.any():
+        raise InputError(f"{name} must have a direction, but is all zeros")
+    vector = np.broadcast_to(vector / abs(vector).max(), dimension)
+    return vector / np.linalg.norm(vector)  # type: ignore[no-any-return]
+
+
+@dataclass(frozen=True)
+class RandomGradients:
+    """Isotropic gradients orthogonal to the weights, with `|g|·|w|` of root mean square
+    `unit_gradient`. `correlation` is that of one gradient with the next."""
+
+    dimension: int = 128
+    unit_gradient: float = 1.0
+    correlation: float = 0.0
+
+    def __post_init__(self) -> None:
+        self.__dict__.update(
+            dimension=_dimension(self.dimension),
+            unit_gradient=checks.number("unit_gradient", self.unit_gradient, SCALE),
+            correlation=checks.number("correlation", self.correlation, Interval(-1, 1, "()")),
+        )
+
+    def terms(self) -> Terms:
+        spread = self.unit_gradient / math.sqrt(self.dimension - 1)
+        return Terms(np.empty(0), np.empty(0), np.array([spread]), self.correlation)
+
+
+class NormalisedQuadratic:
+    """The loss `½ Σ curvature·(u − target)²`, where `target` is scaled to length 1. `noise` is the
+    variance of one example's gradient in each coordinate."""
+
+    def __init__(
+        self,
+        curvature: ArrayLike,
+        target: ArrayLike = 1.0,
+        noise: ArrayLike = 0.0,
+        batch_size: float = 1,
+    ) -> None:
+        self.curvature = checks.numbers("curvature", curvature, NON_NEGATIVE)
+        self.noise = checks.numbers("noise", noise, NON_NEGATIVE)
+        given = checks.numbers("target", target, FINITE)
+        length = checks.same_length(curvature=self.curvature, target=given, noise=self.noise)
+        self.dimension = checks.integer("the length of curvature", length, 2, MAX_DIMENSION)
+        self.target = direction("target", given, self.dimension)
+        self.batch_size = checks.number("batch_size", batch_size, Interval(1, 1e50))
+
+    def terms(self) -> Terms:
+        arrays = self.curvature, self.target, np.sqrt(self.noise / self.batch_size)
+        curvature, target, spread = (np.broadcast_to(a, self.dimension).copy() for a in arrays)
+        return Terms(curvature, target, spread, 0.0)
+
+    def __repr__(self) -> str:
+        return f"NormalisedQuadratic({self.dimension:,} dimensions, batch_size={self.batch_size:g})"
+
+
+class OwnGradient:
+    """Your `gradient(u)` or `gradient(u, noise)`, which Numba compiles. `u` has length 1, `noise`
+    holds as many fresh standard normal numbers, and the result is an array like them."""
+
+    def __init__(self, gradient: Callable[..., Any], dimension: int) -> None:
+        self.gradient, self.dimension = (
+            getattr(gradient, "py_func", gradient),
+            _dimension(dimension),
+        )
+        code = self.gradient.__code__ if inspect.isfunction(self.gradient) else None
+        if not code or code.co_argcount not in (1, 2) or code.co_kwonlyargcount:
+            raise InputError(
+                f"gradient must be a function of (u) or (u, noise), got {checks.shown(gradient)}"
+            )
+        self.takes_noise = code.co_argcount == 2
+
+    def terms(self) -> Terms:
+        return Terms(np.empty(0), np.empty(0), np.empty(0), 0.0)
+
+    def __repr__(self) -> str:
+        return f"OwnGradient({self.gradient.__name__}, {self.dimension})"
+
+
+Model = RandomGradients | NormalisedQuadratic | OwnGradient

@@ -1,0 +1,1 @@
+"""The angular clock of a real torch network. These modules import torch only when called."""

@@ -1,0 +1,136 @@
+"""Whether a schedule leaves the norm time to follow it."""
+
+from dataclasses import dataclass
+from itertools import pairwise
+from typing import Any
+
+import numpy as np
+
+from fastequiv import checks
+from fastequiv.checks import Floats, InputError, Integers, Interval
+from fastequiv.display import Table, Tabular, count
+from fastequiv.engine import threads
+from fastequiv.optimizers import Optimizer
+from fastequiv.sphere.laws import Law, check_shrink, law_of
+from fastequiv.sphere.stages import factors_of, stage_edges
+from fastequiv.sphere.theory import WITHIN
+
+MAX_STEPS = 5 * 10**7
+_START = Interval(1e-3, 1e3)
+_SLICE = 1 << 18  # factors between looks at Ctrl-C
+_PIECES = 4000
+_STILL = 1e-30  # a factor below this moves nothing
+
+
+@dataclass(frozen=True)
+class Stage:
+    """Updates `begin` to `end − 1`. The angles are those of the last."""
+
+    begin: int
+    end: int
+    first_lr: float
+    last_lr: float
+    target: float  # the equilibrium angle at `last_lr`
+    angle: float
+    error: float | None  # angle / target − 1; None at a rate of zero
+    reached: bool
+    steps_needed: int | None  # from `begin`, to come within the tolerance; None if the rate moves
+
+    def cells(self) -> tuple[str, ...]:
+        rate = f"{self.first_lr:.3g}" + f" to {self.last_lr:.3g}" * (self.first_lr != self.last_lr)
+        return (
+            *(f"{self.begin:,} to {self.end:,}", rate, f"{self.target:.3g}", f"{self.angle:.3g}"),
+            "-" if self.error is None else f"{round(self.error, 3) + 0.0:+.1%}",
+            "-" if self.error is None else "yes" if self.reached else "no",
+            count(self.steps_needed),
+        )
+
+
+@dataclass(frozen=True, repr=False, eq=False)
+class ScheduleCheck(Tabular):
+    optimizer: Optimizer
+    within: float
+    start: float
+    stages: tuple[Stage, ...]
+    step: Integers  # some updates, for the curves below
+    target: Floats
+    angle: Floats
+
+    def table(self) -> Table:
+        header = ("steps", "lr", "target", "angle", "off by", "reached", "steps needed")
+        times = f"{self.start:g} times " * (self.start != 1)
+        notes = (
+            f"Angles are at each stage's end; reached means within {100 * self.within:g}%.",
+            f"The norm is taken to start at {times}its equilibrium for the full rate.",
+        )
+        return Table(str(self.optimizer), header, [stage.cells() for stage in self.stages], notes)
+
+    def to_dict(self) -> dict[str, Any]:
+        stages = [dict(vars(stage)) for stage in self.stages]
+        return {"within": self.within, "start": self.start, "stages": stages}
+
+
+def check_schedule(
+    optimizer: Optimizer,
+    steps: int,
+    within: float = 0.05,
+    *,
+    start: float = 1.0,
+    unit_gradient: float | None = None,
+    dimension: int | None = None,
+) -> ScheduleCheck:
+    """Follows the norm through `steps` steps of the optimizer's schedule, whatever its shape, and
+    says how far the angle is from its target at the end of each stage. `start` is the initial norm
+    over the equilibrium norm at `lr`."""
+    law = law_of(optimizer, unit_gradient, dimension)
+    steps = checks.integer("steps", steps, 1, MAX_STEPS)
+    within, start = checks.number("within", within, WITHIN), checks.number("start", start, _START)
+    factors = np.empty(steps)
+    for begin in range(0, steps, _SLICE):
+        threads.checkpoint(begin, steps)
+        factors[begin : begin + _SLICE] = factors_of(optimizer, begin, min(begin + _SLICE, steps))
+    if factors.max() < _STILL:
+        raise InputError(f"the schedule keeps the rate at zero for all {steps:,} steps")
+    check_shrink(optimizer, law, float(factors.max()))
+
+    edges = stage_edges(factors)
+    step = _chosen_steps(edges)
+    levels = _levels(law, factors, step, start**law.power)
+    target, angle = law.target_at(factors[step]), law.angle_at(factors[step], levels)
+
+    def stage(begin: int, end: int) -> Stage:
+        first, last = np.searchsorted(step, [begin, end - 1])
+        own, lr = factors[begin:end], optimizer.arguments["lr"]
+        error = float(angle[last] / target[last] - 1) if own[-1] >= _STILL else None
+        needed = None
+        if error is not None and own.min() == own.max():
+            needed = law.steps_to_settle(float(levels[first]), float(own[0]), within)
+        reached = error is not None and abs(error) <= within
+        figures = map(float, (lr * own[0], lr * own[-1], target[last], angle[last]))
+        return Stage(begin, end, *figures, error, reached, needed)  # type: ignore[call-arg, arg-type]
+
+    stages = tuple(stage(begin, end) for begin, end in pairwise(edges.tolist()))
+    return ScheduleCheck(optimizer, within, start, stages, step, target, angle)
+
+
+def _chosen_steps(edges: Integers) -> Integers:
+    """Each stage's ends, and more steps between: evenly, and closer where a stage begins or ends,
+    since the angle moves fastest there."""
+    parts = [np.linspace(0, edges[-1] - 1, _PIECES)]
+    for begin, end in pairwise(edges):
+        offsets = np.geomspace(1, end - begin, 200).round()
+        parts += [begin - 1 + offsets, end - offsets]
+    return np.unique(np.concatenate(parts).astype(np.int64))
+
+
+def _levels(law: Law, factors: Floats, step: Integers, level: float) -> Floats:
+    """The level before each chosen step. Between two of them, decay acts by the sum of the factors
+    and the gradients by the sum of their squares, as they would at one rate in fewer steps."""
+    levels = [level]
+    for begin, end in pairwise(step.tolist()):
+        piece = factors[begin:end]
+        total, squares = float(piece.sum()), float(np.square(piece).sum())
+        if total >= _STILL:
+            level = law.relaxed(level, squares / total, total * total / squares)
+        levels.append(level)
+    return np.array(levels)
