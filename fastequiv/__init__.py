@@ -15,6 +15,7 @@ from fastequiv.measure import loss_curve, loss_floor, steps_to
 from fastequiv.optimizers import SGD, Adagrad, Adam, AdamW, Optimizer, RMSprop
 from fastequiv.prediction import equivalent_time, predict_steps
 from fastequiv.problem import Quadratic
+from fastequiv.readers import from_torch, read_loss_log, read_spectrum
 from fastequiv.rules import Lion, SignDescent, rule
 from fastequiv.verdicts import Verdict
 
@@ -44,6 +45,7 @@ __all__ = [
     "compare",
     "equivalent_time",
     "fit_loss_curve",
+    "from_torch",
     "get_instruction_set",
     "get_threads",
     "kernels",
@@ -51,6 +53,8 @@ __all__ = [
     "loss_floor",
     "plots",
     "predict_steps",
+    "read_loss_log",
+    "read_spectrum",
     "rule",
     "schedules",
     "set_instruction_set",

@@ -7,6 +7,7 @@ import numpy as np
 from fastequiv import checks
 from fastequiv.checks import POSITIVE, UNIT, Floats, InputError
 from fastequiv.problem import Quadratic
+from fastequiv.readers import read_spectrum
 
 __all__ = ["log_spaced", "power_law", "two_directions"]
 
@@ -45,14 +46,24 @@ def described_problem(
     *,
     exponent: float | None = None,
     grad_norm: float | None = None,
+    drop_negative: bool = False,
     **given: Any,
 ) -> Quadratic:
     """A problem from one way to give its spectrum, at most one to give its start, and `optimum`,
-    `multiplicity` and `noise`, which may be the word "curvature"."""
-    spectrum, value = _one_of(given, ("curvature", "power_law", "log_spaced"))
+    `multiplicity` and `noise`, which may be the word "curvature". `spectrum` is the path of a file
+    for `read_spectrum`."""
+    spectrum, value = _one_of(given, ("curvature", "power_law", "log_spaced", "spectrum"))
     if exponent is not None and spectrum != "power_law":
         raise InputError("exponent goes with power_law")
-    curvature = _curvature(spectrum, value, 1.0 if exponent is None else exponent)
+    if checks.flag("drop_negative", drop_negative) and spectrum != "spectrum":
+        raise InputError("drop_negative goes with spectrum")
+    if spectrum == "spectrum":
+        curvature, weights = read_spectrum(value, drop_negative=drop_negative)
+        if weights is not None and "multiplicity" in given:
+            raise InputError(f"{value} has weights, so multiplicity must not be given too")
+        given = {"multiplicity": weights, "basis": "eigenvectors", **given}
+    else:
+        curvature = _curvature(spectrum, value, 1.0 if exponent is None else exponent)
     if isinstance(given.get("noise"), str) and given["noise"] == "curvature":
         given["noise"] = curvature
     start, value = _one_of(given, ("x0", "share", "gradient"), default=("x0", 1.0))

@@ -3,13 +3,16 @@
 from __future__ import annotations
 
 from dataclasses import dataclass
-from typing import Any, Literal, Self
+from typing import TYPE_CHECKING, Any, Literal, Self
 
 import numpy as np
 from numpy.typing import ArrayLike
 
-from fastequiv import checks
+from fastequiv import checks, eigen
 from fastequiv.checks import FINITE, NON_NEGATIVE, POSITIVE, Floats, InputError, Interval
+
+if TYPE_CHECKING:
+    from fastequiv.optimizers import Optimizer
 
 INITIAL_LOSS = Interval(1e-100, 1e100)
 
@@ -115,13 +118,14 @@ class Quadratic:
         optimum: ArrayLike = 0.0,
         multiplicity: ArrayLike | None = None,
         noise: ArrayLike | None = None,
+        basis: Basis = "original",
     ) -> Self:
         """Starts where the gradient is `gradient`."""
         arrays = _checked(curvature, optimum, multiplicity, noise)
         slope = checks.numbers("gradient", gradient, FINITE)
         checks.same_length(gradient=slope, **arrays)
         start = _per_curvature("gradient", slope, arrays["curvature"])
-        return cls._from_start(start, arrays, "original")
+        return cls._from_start(start, arrays, basis)
 
     @classmethod
     def power_law(cls, size: int, exponent: float = 1.0, top: float = 1.0, **rest: Any) -> Self:
@@ -135,6 +139,56 @@ class Quadratic:
         """`size` curvatures from `low` to `high` at equal ratios. The rest goes to `Quadratic`."""
         ends = checks.number("low", low, POSITIVE), checks.number("high", high, POSITIVE)
         return cls(np.geomspace(*ends, checks.integer("size", size, 1, checks.MAX_SIZE)), **rest)
+
+    @classmethod
+    def from_spectrum(
+        cls,
+        eigenvalues: ArrayLike,
+        weights: ArrayLike | None = None,
+        *,
+        drop_negative: bool = False,
+        **rest: Any,
+    ) -> Self:
+        """A Hessian's eigenvalues, or Lanczos nodes and weights with a row for each run, as
+        PyHessian's `density` returns them. The rest goes to `Quadratic`."""
+        curvature, multiplicity = eigen.density(eigenvalues, weights, drop_negative)
+        return cls(curvature, **{"multiplicity": multiplicity, "basis": "eigenvectors", **rest})
+
+    @classmethod
+    def from_hessian(
+        cls,
+        hessian: ArrayLike,
+        x0: ArrayLike,
+        optimum: ArrayLike = 0.0,
+        *,
+        drop_negative: bool = False,
+    ) -> Self:
+        """`½ (x − optimum)ᵀ·hessian·(x − optimum)` from `x0`, in the basis of its eigenvectors."""
+        curvature, vectors = eigen.diagonalised(hessian, drop_negative)
+        point, best = (
+            checks.numbers(name, eigen.real_array(name, values), FINITE)
+            for name, values in (("x0", x0), ("optimum", optimum))
+        )
+        if checks.same_length(hessian=curvature, x0=point, optimum=best) > len(curvature):
+            raise InputError("x0 and optimum must be single numbers for a hessian of one row")
+        if vectors is None:
+            return cls(curvature, point, best)
+        start, best = (np.broadcast_to(v, len(vectors)) @ vectors for v in (point - best, best))
+        return cls._from_start(start, _checked(curvature, best, None, None), "eigenvectors")
+
+    @classmethod
+    def from_least_squares(cls, X: ArrayLike, y: ArrayLike) -> Self:
+        """Half the mean squared error of `X @ w` against `y`, above its minimum, from `w = 0`."""
+        curvature, optimum = eigen.least_squares(X, y)
+        return cls(curvature, 0.0, optimum, basis="eigenvectors")
+
+    @staticmethod
+    def from_loss_curve(losses: ArrayLike, optimizer: Optimizer, **options: Any) -> Quadratic:
+        """The problem that a logged run implies; see `fit_loss_curve` for the options, and for
+        predictions with a range. A curve that is not that of a quadratic is refused."""
+        from fastequiv.inference import fit_loss_curve  # which is built on this module
+
+        return fit_loss_curve(losses, optimizer, **options).problem
 
     @property
     def size(self) -> int:

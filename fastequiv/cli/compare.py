@@ -17,7 +17,11 @@ from fastequiv.problem import Quadratic
 @options.run
 @options.judging
 @click.option(
-    "--method", "methods", type=click.Choice(METHODS), multiple=True, help="[default: both clocks]"
+    "--method",
+    "methods",
+    type=click.Choice(METHODS),
+    multiple=True,
+    help="[default: both clocks, and curvature for SGD at a constant rate]",
 )
 @options.plot
 @options.report

@@ -82,6 +82,8 @@ _PROBLEM = {
     "power_law": {"type": COUNT, "help": "Instead: this many curvatures 1/j^exponent."},
     "exponent": _number("The power law's exponent.  [default: 1]"),
     "log_spaced": {"type": NUMBERS, "metavar": "N,LOW,HIGH", "help": "Instead: log-spaced ones."},
+    "spectrum": {"type": FILE, "help": "Instead: a file of eigenvalues, or nodes and weights."},
+    "drop_negative": _flag("Leave out that file's negative eigenvalues."),
     "x0": _numbers("The start.  [default: 1]"),
     "share": _numbers("Instead: each direction's share of the initial loss."),
     "grad_norm": _number("With --share, the norm of the initial gradient."),
@@ -166,6 +168,9 @@ judging = group(
     fails=_number("The least error at which it fails.  [default: 0.5]"),
 )
 
+endpoint = click.option(
+    "--endpoint", type=click.Choice(ENDPOINTS), default="sustained", show_default=True
+)
 as_json = click.option("--json", "as_json", is_flag=True, help="Print JSON instead of a table.")
 report = click.option("--report", type=FILE, help="Also write a self-contained HTML page.")
 plot = click.option("--plot", type=FILE, help="Also draw a plot into this PNG, SVG or PDF file.")

@@ -3,6 +3,8 @@ import click
 from fastequiv.cli import options, output
 from fastequiv.comparison import choose_methods
 from fastequiv.display import Table, count
+from fastequiv.endpoints import Endpoint
+from fastequiv.inference import curvature_applies
 from fastequiv.optimizers import Optimizer
 from fastequiv.prediction import METHODS, predict_steps
 from fastequiv.problem import Quadratic
@@ -13,10 +15,15 @@ from fastequiv.problem import Quadratic
 @options.optimizer
 @options.reference
 @click.option(
-    "--method", "methods", type=click.Choice(METHODS), multiple=True, help="[default: both clocks]"
+    "--method",
+    "methods",
+    type=click.Choice(METHODS),
+    multiple=True,
+    help="[default: both clocks, and with --q curvature for SGD at a constant rate]",
 )
 @click.option("--q", type=float, help="The fraction of the loss that the reference reached.")
 @click.option("--grad", type=float, help="The gradient's size, for an adaptive optimizer's clock.")
+@options.endpoint
 @options.optional_problem
 @options.as_json
 def predict(
@@ -26,21 +33,26 @@ def predict(
     methods: tuple[str, ...],
     q: float | None,
     grad: float | None,
+    endpoint: Endpoint,
     problem: Quadratic | None,
     as_json: bool,
 ) -> None:
     """Convert one optimizer's step count into another's.
 
-    Adaptive optimizers need --grad, or a problem.
+    Adaptive optimizers need --grad, or a problem. To predict from a loss log, use `fit`.
 
     \b
     fastequiv predict --t0 3466 --lr 0.1 --momentum 0.9
+    fastequiv predict --t0 45 --q 0.01 --lr 0.1 --momentum 0.9
     fastequiv predict --t0 23025 --optimizer adam --lr 0.1 --grad 0.003
     """
+    curvature = q is not None and t0 > 0 and curvature_applies(reference, optimizer)
     with output.showing_steps():
         predicted = {
-            method: predict_steps(t0, reference, optimizer, method, q=q, problem=problem, grad=grad)
-            for method in choose_methods(methods or None)
+            method: predict_steps(
+                t0, reference, optimizer, method, q=q, problem=problem, grad=grad, endpoint=endpoint
+            )
+            for method in choose_methods(methods or None, curvature)
         }
     if as_json:
         return output.print_json(

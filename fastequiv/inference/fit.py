@@ -14,6 +14,7 @@ from fastequiv.endpoints import ENDPOINTS, Endpoint
 from fastequiv.engine.skipping import LAST_STEP
 from fastequiv.inference.bins import Bins, binned, landmarks, transient
 from fastequiv.inference.forecast import Forecast, Goal
+from fastequiv.inference.response import stability_edge
 from fastequiv.inference.spectrum import Spectrum, fit_spectrum, losses_by_direction
 from fastequiv.measure import loss_curve
 from fastequiv.optimizers import SGD, Optimizer, check_optimizer
@@ -154,7 +155,7 @@ class Fit(Tabular):
         notes = []
         if first := int(self.bins.step[0]):
             notes.append(f"The log starts at step {first:,}, so q is a fraction of the loss there.")
-        if (edge := _stability_edge(optimizer)) < _stability_edge(self.reference):
+        if (edge := stability_edge(optimizer)) < stability_edge(self.reference):
             notes.append(
                 f"It diverges if any curvature is above {edge:.4g}, which the log cannot rule out."
             )
@@ -182,11 +183,6 @@ class Fit(Tabular):
             [] if self.refusal else rows,
             [f"Refused: {self.refusal}." if self.refusal else note],
         )
-
-
-def _stability_edge(sgd: SGD) -> float:
-    pull = 1 + 2 * sgd.momentum if sgd.nesterov else 1 - sgd.dampening * (sgd.momentum > 0)
-    return 2 * (1 + sgd.momentum) / (sgd.lr * max(pull, 1e-100)) - sgd.weight_decay
 
 
 def _linear(name: str, optimizer: Optimizer) -> SGD:
@@ -228,7 +224,11 @@ def fit_loss_curve(
         floor = checks.number("floor, unless it is 'fit',", floor, FINITE)
         values = values - floor
     bins = binned(_steps(steps, every, len(values)), values, transient(reference.momentum))
-    return Fit(reference, bins, fit_spectrum(bins, reference), floor)
+    fit = Fit(reference, bins, fit_spectrum(bins, reference), floor)
+    if fit.residual > 2 * fit.noise + 1e-3 and reference.momentum and not reference.nesterov:
+        steep = replace(fit, spectrum=fit_spectrum(bins, reference, steep=True))
+        return steep if steep.residual < fit.residual / 2 else fit
+    return fit
 
 
 def _steps(steps: ArrayLike | None, every: int, rows: int) -> Integers:

@@ -12,12 +12,13 @@ from fastequiv.display import Table, Tabular, count
 from fastequiv.endpoints import Endpoint
 from fastequiv.engine.skipping import LAST_STEP
 from fastequiv.inference.bins import transient
+from fastequiv.inference.response import stability_edge
 from fastequiv.inference.spectrum import Spectrum, losses_by_direction
 from fastequiv.measure import steps_to
 from fastequiv.optimizers import SGD
 from fastequiv.problem import Quadratic
 
-_OFFSETS = 0.001 * 1.3 ** np.arange(34)  # in log steps, up to a factor of 300
+_OFFSETS = 0.001 * 1.4 ** np.arange(27)  # in log steps, up to a factor of 500
 _PATIENCE = 3  # refuted steps in a row that end a scan
 
 
@@ -38,12 +39,19 @@ class Forecast(Tabular):
     refusal: str | None = None
     notes: tuple[str, ...] = ()
 
+    @property
+    def span(self) -> str:
+        if self.steps is None:
+            return ""
+        if self.low == NEVER:
+            return "never"
+        return count(self.low) + (" or more" if self.high == NEVER else f" to {count(self.high)}")
+
     def to_dict(self) -> dict[str, Any]:
         return {**vars(self), "reference": repr(self.reference), "optimizer": repr(self.optimizer)}
 
     def table(self) -> Table:
-        span = "" if self.steps is None else f"{count(self.low)} to {count(self.high)}"
-        rows = [("reference (t0)", count(self.t0), ""), ("predicted", count(self.steps), span)]
+        rows = [("reference (t0)", count(self.t0), ""), ("predicted", count(self.steps), self.span)]
         title = (
             f"{self.optimizer} against {self.reference}, "
             f"to a loss of {self.target:.4g}, q = {self.q:.4g} ({self.endpoint})"
@@ -80,26 +88,32 @@ class Goal:
     def passing(self, optimizer: SGD, step: float, factor: float = 1.0) -> Floats | None:
         """Plausible weights on which the loss at this step is the goal times `factor`."""
         [losses] = losses_by_direction(optimizer, self.spectrum.curvature, np.array([step]))
-        return self.spectrum.pinned(losses - factor * self.row, factor * self.constant)
+        row, value = losses - factor * self.row, factor * self.constant
+        return self.spectrum.pinned(row, value, max(stability_edge(optimizer), 1e-300))
 
     def span(self, optimizer: SGD, estimate: Steps, anchor: float) -> tuple[Steps, Steps]:
         """The fewest and most steps over plausible spectra. Each is the best one whose loss is
         just under the goal at an earlier step than the estimate, or just over it at a later one."""
-        centre = max(estimate if estimate < NEVER else anchor, 1)
-        found = [estimate, *self._scan(optimizer, centre, -1), *self._scan(optimizer, centre, 1)]
+        finite = estimate < NEVER
+        centre = max(estimate if finite else anchor, 1)
+        found = [estimate]
+        for side in (-1, 1):
+            found += self._scan(optimizer, centre, side, finite)
         return min(found), max(found)
 
-    def _scan(self, optimizer: SGD, centre: float, side: int) -> Iterator[Steps]:
+    def _scan(self, optimizer: SGD, centre: float, side: int, finite: bool) -> Iterator[Steps]:
         steps = np.unique(np.round(centre * np.exp(side * _OFFSETS)).clip(1, LAST_STEP))[::side]
         # Among oscillations a step can be refuted and a further one plausible.
-        swings = transient(optimizer.momentum) / 2
+        swings = transient(optimizer.momentum) * (centre < transient(optimizer.momentum)) / 2
         patience = _PATIENCE
         for step in steps.tolist():
             if patience <= 0 and step > swings:
                 continue
             weights = self.passing(optimizer, step, 1 + side * 1e-5)
-            patience = patience - 1 if weights is None else _PATIENCE
             if weights is not None:
                 yield self.steps(optimizer, weights)
+            elif patience == _PATIENCE and finite:  # the steps short of this one were not tried
+                yield int(step if side > 0 else min(step + 1, centre))
+            patience = patience - 1 if weights is None else _PATIENCE
         if side > 0 and patience == _PATIENCE:
             yield NEVER

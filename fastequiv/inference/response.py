@@ -7,6 +7,7 @@ import numpy as np
 
 from fastequiv.checks import Floats
 from fastequiv.engine.native import Records
+from fastequiv.optimizers import SGD
 
 
 def gain(settings: Records) -> Floats:
@@ -17,6 +18,14 @@ def gain(settings: Records) -> Floats:
 def reach(settings: Records, steps: Floats | float) -> Floats:
     """An upper bound on the clock U."""
     return settings["lr"] * steps / (1 - settings["momentum"])  # type: ignore[no-any-return]
+
+
+def stability_edge(sgd: SGD) -> float:
+    """The curvature above which it diverges."""
+    pull = 1 + 2 * sgd.momentum if sgd.nesterov else 1 - sgd.dampening * (sgd.momentum > 0)
+    edge = max(2 * (1 + sgd.momentum) / (sgd.lr * max(pull, 1e-100)) - sgd.weight_decay, 0)
+    with np.errstate(over="ignore"):
+        return float(np.float64(edge) ** (1 / max(1 - sgd.preconditioner, 1e-9)))
 
 
 def error_after(settings: Records, slope: Floats, steps: Floats) -> Floats:

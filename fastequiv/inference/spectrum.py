@@ -12,8 +12,8 @@ from fastequiv.inference.response import error_after, gain, reach
 from fastequiv.optimizers import SGD
 
 _SPACING = np.log(10) / 10
-_REFINEMENTS = 5  # each a third of the spacing before
-_LEAST_ERROR = 1e-4  # of a bin's loss, for the grid's sake
+_REFINEMENTS = 8  # each a third of the spacing before
+_LEAST_ERROR = 1e-5  # of a bin's loss, for the grid's sake
 _WINDOW = 41  # bins over which the noise is taken to be even
 _PLAUSIBLE = 9.0  # the rise in chi-squared at three standard deviations
 
@@ -46,53 +46,71 @@ class Spectrum:
         misfit = design @ (self.weights * sizes) - observed
         return design, observed, sizes, float(misfit @ misfit)
 
-    def pinned(self, row: Floats, value: float) -> Floats | None:
-        """The best weights with `row @ weights = value`, or None if the log rules them out."""
+    def pinned(self, row: Floats, value: float, steepest: float) -> Floats | None:
+        """The best weights with `row @ weights = value` and no curvature from `steepest` up, or
+        None if the log rules them out."""
         design, observed, sizes, least = self._reduced
-        level = np.abs(row) @ self.weights + abs(value)
-        force = 1e6 / max(level, 1e-300)
-        with np.errstate(over="ignore"):
-            pin = (force * row / sizes).clip(-1e100, 1e100)
-        weights, misfit = _nnls(np.vstack([pin, design]), np.append(force * value, observed))
-        return weights / sizes if misfit**2 <= least + _PLAUSIBLE else None
+        allowed = self.curvature < steepest
+        force = 1e6 / max(np.abs(row[allowed]) @ self.weights[allowed] + abs(value), 1e-200)
+        design = np.vstack([(force * row / sizes).clip(-1e100, 1e100), design])
+        weights, misfit = _nnls(design, np.append(force * value, observed), allowed)
+        # Each direction in use has followed some of the noise.
+        allowance = _PLAUSIBLE + np.count_nonzero(self.weights)
+        return weights / sizes if misfit <= least + allowance else None
 
 
-def fit_spectrum(bins: Bins, reference: SGD) -> Spectrum:
-    """Fits in relative error at first, and then by the noise around the fit before. Each round
-    adds finer curvatures beside those in use."""
-    coarse = _grid(bins, reference)
+def fit_spectrum(bins: Bins, reference: SGD, steep: bool = False) -> Spectrum:
+    """Fits in relative error, adding finer curvatures beside those in use for as long as that
+    helps. Then it measures the noise around that fit, and fits again by the noise."""
+    coarse = _grid(bins, reference, steep)
     curvature = np.append(0.0, coarse)
     columns = _binned_losses(bins, reference, curvature)
-    errors = 0.01 * bins.scale / np.sqrt(bins.rows).clip(max=10)
+    errors, before = 0.01 * bins.scale / np.sqrt(bins.rows).clip(max=10), np.inf
     for level in range(1, _REFINEMENTS + 1):
-        weights = _nnls(*_problem(bins, columns, errors))[0]
-        used = weights > 0
-        if level >= _REFINEMENTS - 1:
-            noise, errors = _errors(bins, columns @ weights, int(used.sum()))
-        centres = curvature[used & (curvature > 0)]
+        weights, misfit = _nnls(*_problem(bins, columns, errors))
+        curve, used = columns @ weights, weights > 0
+        if misfit > 0.9 * before or (np.abs(curve - bins.loss) < _LEAST_ERROR * bins.scale).all():
+            break
+        centres, before = curvature[used & (curvature > 0)], misfit
         gaps = np.interp(centres, coarse, np.gradient(np.log(coarse))) / 3**level
-        finer = (centres * np.exp(np.outer([-2, -1, 1, 2], gaps))).ravel().clip(max=coarse[-1])
+        finer = (centres * np.exp(np.outer([-1, 1], gaps))).ravel().clip(max=coarse[-1])
         kept = used | np.isin(curvature, coarse) | (curvature == 0)
         curvature, order = np.unique(np.append(curvature[kept], finer), return_index=True)
         columns = np.hstack([columns[:, kept], _binned_losses(bins, reference, finer)])[:, order]
+    noise, errors = _errors(bins, curve, int(used.sum()))
     design, observed = _problem(bins, columns, errors)
-    weights = _nnls(design, observed)[0]
+    weights = _without_stray_tops(curvature, design, observed)
     return Spectrum(curvature, weights, columns @ weights, noise, design, observed)
 
 
-def _grid(bins: Bins, reference: SGD) -> Floats:
-    """From too flat to move within the log, up to where the curve of a steeper direction would
-    look like that of a flatter one."""
+def _without_stray_tops(curvature: Floats, design: Floats, observed: Floats) -> Floats:
+    """Least squares puts traces of loss on steep directions, and the least trace would make a
+    bolder optimizer diverge. This drops as many of the steepest as the log can do without."""
+    weights, least = _nnls(design, observed)
+    tops = curvature[: np.flatnonzero(weights).max(initial=0) + 1]
+    low, high = 0, len(tops) - 1
+    while low < high:
+        middle = (low + high) // 2
+        fewer, misfit = _nnls(design, observed, curvature <= tops[middle])
+        if misfit <= least + 1 and fewer[1:].any():
+            weights, high = fewer, middle
+        else:
+            low = middle + 1
+    return weights
+
+
+def _grid(bins: Bins, reference: SGD, steep: bool) -> Floats:
+    """From too flat to move within the log, up to a quarter turn a step. A steeper direction
+    looks much like a flatter one, so those are left out unless `steep` asks for them."""
     settings, momentum = settings_of(reference), reference.momentum
     unit = 1 / (reference.lr * max(float(gain(settings)[0]), 1e-6))
-    top = unit * (1 if reference.nesterov else (1 + momentum**0.5) ** 2) * (1 - 1e-9)
+    quarter_turn = unit * (1 if reference.nesterov else 1 + momentum)
+    top = (1 - 1e-9) * (unit * (1 + momentum**0.5) ** 2 if steep else quarter_turn)
     flattest = 0.01 / float(reach(settings, bins.step[-1])[0])
     slopes = np.exp(np.arange(np.log(top), np.log(flattest), -_SPACING))
     # Fast directions differ by 1 − h, and oscillating ones by their angle a step.
-    angles = np.linspace(
-        0, np.pi / 2, int(np.clip(min(transient(momentum), bins.step[-1]), 24, 400))
-    )
-    slopes = np.append(slopes, top * np.sin(angles[1:-1]) ** 2)
+    count = int(np.clip(min(transient(momentum) / 2, 2 * bins.step[-1]), 24, 400))
+    slopes = np.append(slopes, top * np.sin(np.linspace(0, np.pi / 2, count)[1:-1]) ** 2)
     curvature = slopes[slopes > reference.weight_decay] - reference.weight_decay
     return np.union1d(curvature, [flattest, flattest / 2])
 
@@ -122,13 +140,17 @@ def _errors(bins: Bins, curve: Floats, directions: int) -> tuple[Floats, Floats]
     # A direction has two parameters to follow the noise with, and few residuals say little.
     freedom = max(len(curve) - 1.5 * directions, 1)
     spare = len(curve) / freedom * (1 + 4 / freedom)
-    noise = unit * np.sqrt(_local_mean(np.append(jumps[0], jumps)) * spare)
-    whole = unit * np.sqrt(_local_mean(residuals**2) * spare)
-    return noise, np.maximum(np.maximum(noise, whole), _LEAST_ERROR * level)
+    scatter = _local_mean(np.append(jumps[0], jumps), _WINDOW) + 1e-300
+    whole = _local_mean(residuals**2, _WINDOW)
+    # Residuals that move together, as in a smoothed log, count as fewer.
+    together = (2 * whole / scatter - 1).clip(1, 25)
+    whole = np.max([scatter, whole * together, _local_mean(residuals**2, _WINDOW // 5 + 1)], axis=0)
+    errors = np.maximum(unit * np.sqrt(whole * spare), _LEAST_ERROR * level)
+    return unit * np.sqrt(scatter * spare), errors
 
 
-def _local_mean(values: Floats) -> Floats:
-    window, middle = np.ones(_WINDOW), slice(_WINDOW // 2, _WINDOW // 2 + len(values))
+def _local_mean(values: Floats, width: int) -> Floats:
+    window, middle = np.ones(width), slice(width // 2, width // 2 + len(values))
     return (np.convolve(values, window) / np.convolve(np.ones(len(values)), window))[middle]
 
 
@@ -136,9 +158,14 @@ def _column_sizes(design: Floats) -> Floats:
     return np.abs(design).max(axis=0).clip(1e-100)  # type: ignore[no-any-return]
 
 
-def _nnls(design: Floats, observed: Floats) -> tuple[Floats, float]:
+def _nnls(
+    design: Floats, observed: Floats, allowed: np.ndarray | slice = slice(None)
+) -> tuple[Floats, float]:
+    """The weights on the allowed columns, and their chi-squared."""
     from scipy.optimize import nnls
 
+    weights, design = np.zeros(design.shape[1]), design[:, allowed]
     sizes = _column_sizes(design)
-    weights, misfit = nnls(design / sizes, observed, maxiter=100 * design.shape[1])
-    return weights / sizes, misfit
+    scaled, misfit = nnls(design / sizes, observed, maxiter=100 * len(weights))
+    weights[allowed] = scaled / sizes
+    return weights, misfit**2

@@ -1,0 +1,126 @@
+"""Hessians, data matrices and estimated spectra as the curvatures of a diagonal problem."""
+
+from typing import Any
+
+import numpy as np
+from numpy.typing import ArrayLike, NDArray
+
+from fastequiv import checks
+from fastequiv.checks import FINITE, NON_NEGATIVE, Floats, InputError
+
+MAX_ENTRIES = 2 * 10**8
+MAX_RANK = 10_000  # a decomposition of this order takes minutes, and cannot be interrupted
+
+
+def real_array(name: str, values: Any) -> NDArray[Any]:
+    """Finite real numbers in any shape. Floats keep their precision, which tells their rounding."""
+    try:
+        array = np.asarray(values.detach().cpu() if hasattr(values, "detach") else values)
+        if array.dtype.kind in "Obiu":
+            array = array.astype(np.float64)
+    except (TypeError, ValueError, OverflowError, RuntimeError):
+        array = np.array("")
+    if array.dtype.kind not in "fc" or np.ma.is_masked(values):
+        raise InputError(f"{name} must be a dense array of numbers, got {checks.shown(values)}")
+    if not 0 < array.size <= MAX_ENTRIES:
+        raise InputError(f"{name} must hold 1 to {MAX_ENTRIES:,} values, got {array.size:,}")
+    if array.dtype.kind == "c":
+        if (imaginary := np.abs(array.imag).max()) > _rounding(array):
+            raise InputError(f"{name} must be real, got an imaginary part of {imaginary:g}")
+        array = array.real
+    for extreme in (array.argmin(), array.argmax()):  # both find a NaN first
+        place = ", ".join(map(str, np.unravel_index(extreme, array.shape)))
+        checks.number(f"{name}[{place}]", array.flat[extreme], FINITE)
+    return array
+
+
+def _rounding(array: NDArray[Any]) -> float:
+    return 16 * float(np.finfo(array.dtype).eps) * float(np.abs(array).max())
+
+
+def _matrix(name: str, values: ArrayLike) -> NDArray[Any]:
+    matrix = real_array(name, values)
+    if matrix.ndim != 2 or min(matrix.shape) > MAX_RANK:
+        raise InputError(
+            f"{name} must be a matrix with at most {MAX_RANK:,} rows or at most {MAX_RANK:,} "
+            f"columns, got shape {matrix.shape}"
+        )
+    return matrix
+
+
+def _refuse_negative(values: Floats, weights: Floats, rounding: float, drop: bool) -> None:
+    negative = values < -rounding
+    if negative.any() and not checks.flag("drop_negative", drop):
+        raise InputError(
+            f"{negative.sum():,} of {len(values):,} eigenvalues are negative, down to "
+            f"{values.min():.4g}, with {100 * weights[negative].sum() / weights.sum():.3g}% of the "
+            "weight; the loss has no minimum along them. To leave them out, give "
+            "drop_negative=True (--drop-negative)"
+        )
+    if values.max() <= 0:
+        raise InputError("no eigenvalue is positive")
+
+
+def density(
+    eigenvalues: ArrayLike, weights: ArrayLike | None, drop_negative: bool
+) -> tuple[Floats, Floats | None]:
+    """Curvatures and multiplicities. Rows are Lanczos runs, which are averaged."""
+    nodes = real_array("eigenvalues", eigenvalues)
+    if nodes.ndim > (1 if weights is None else 2):
+        raise InputError(
+            "eigenvalues must be a flat sequence, or a row for each Lanczos run together with "
+            f"weights, got shape {nodes.shape}"
+        )
+    mass = np.ones(nodes.shape) if weights is None else real_array("weights", weights)
+    if mass.shape != nodes.shape:
+        raise InputError(f"eigenvalues have shape {nodes.shape} and weights have {mass.shape}")
+    runs = len(nodes) if nodes.ndim == 2 else 1
+    mass = checks.numbers("weights", mass.ravel(), NON_NEGATIVE) / runs
+    if not mass.any():
+        raise InputError("weights must not all be 0")
+    values, mass = nodes.ravel()[mass > 0].astype(np.float64), mass[mass > 0]
+    _refuse_negative(values, mass, _rounding(nodes), drop_negative)
+    kept = values >= -_rounding(nodes)
+    return values[kept].clip(0), None if weights is None else mass[kept]
+
+
+def diagonalised(hessian: ArrayLike, drop_negative: bool) -> tuple[Floats, Floats | None]:
+    """The eigenvalues, with negative ones at 0, and the eigenvectors unless it is diagonal."""
+    given = _matrix("hessian", hessian)
+    if given.shape[0] != given.shape[1]:
+        raise InputError(f"hessian must be square, got shape {given.shape}")
+    matrix = given.astype(np.float64)
+    if (skew := np.abs(matrix - matrix.T).max()) > 1e-5 * np.abs(matrix).max():
+        raise InputError(f"hessian must be symmetric, but differs from its transpose by {skew:g}")
+    values, vectors = matrix.diagonal(), None
+    if np.count_nonzero(matrix) > np.count_nonzero(values):
+        values, vectors = np.linalg.eigh((matrix + matrix.T) / 2)
+    _refuse_negative(
+        values, np.ones(len(values)), _rounding(values.astype(given.dtype)), drop_negative
+    )
+    return values.clip(0), vectors
+
+
+def least_squares(features: ArrayLike, targets: ArrayLike) -> tuple[Floats, Floats]:
+    """The curvatures of half the mean squared error, and its shortest minimiser along them.
+
+    Singular values keep the digits of small curvatures, which forming XᵀX would lose.
+    """
+    x, y = _matrix("X", features), real_array("y", targets)
+    if y.shape not in ((len(x),), (len(x), 1)):
+        raise InputError(
+            f"y must hold a value for each of X's {len(x):,} rows, got shape {y.shape}"
+        )
+    joined = np.column_stack([x, y]).astype(np.float64, copy=False)
+    # Neither a rotation of the rows nor one of the columns changes the problem.
+    if x.shape[0] > x.shape[1]:
+        joined = np.linalg.qr(joined, mode="r")
+        square = joined[:, :-1]
+    else:
+        square = np.linalg.qr(joined[:, :-1].T, mode="r").T
+    left, singular, _ = np.linalg.svd(square, full_matrices=False)
+    kept = singular > singular[0] * np.finfo(np.float64).eps * max(x.shape) ** 0.5 * 4
+    along = left[:, kept].T @ joined[:, -1]
+    if not np.linalg.norm(along) > 1e-14 * np.linalg.norm(joined[:, -1]):
+        raise InputError("zero weights are already best: no column of X correlates with y")
+    return singular[kept] ** 2 / len(x), along / singular[kept]
