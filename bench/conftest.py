@@ -20,6 +20,7 @@ Import optional packages inside a peer's `prepare`, never at the top of a file.
 
 import pytest
 
+from bench.tools.machine import describe_machine
 from bench.tools.measuring import Measure
 from bench.tools.table import rows_table
 
@@ -48,11 +49,15 @@ def measure(request, benchmark):
     config, module = request.config, request.module
     benchmark.group = module.__name__.rpartition(".")[2].removeprefix("test_")
     with_peers = not (config.getoption("--quick") or config.getoption("--no-peers"))
-    yield Measure(benchmark, with_peers)
+    yield Measure(benchmark, with_peers, config.pluginmanager.get_plugin("bench-worker"))
     if "seconds" in benchmark.extra_info:
         benchmark.extra_info["about"] = module.__doc__
         groups = config.stash.setdefault(_ROWS, {})
         groups.setdefault(benchmark.group, []).append(benchmark.extra_info)
+
+
+def pytest_benchmark_update_machine_info(machine_info):
+    machine_info["fastequiv"] = describe_machine(machine_info["cpu"])
 
 
 @pytest.hookimpl(trylast=True)

@@ -54,9 +54,9 @@ def timed(run: Callable[[], Any]) -> tuple[float, Any]:
 class Measure:
     """The `measure` fixture. It leaves its row in the benchmark's `extra_info`."""
 
-    def __init__(self, benchmark: Any, with_peers: bool) -> None:
+    def __init__(self, benchmark: Any, with_peers: bool, worker: Any = None) -> None:
         self.benchmark, self.row = benchmark, benchmark.extra_info
-        self.with_peers = with_peers
+        self.with_peers, self.worker = with_peers, worker
         self.missing: set[str] = set()
 
     def __call__(
@@ -83,6 +83,9 @@ class Measure:
         seconds, result = timed(run)  # compiles, and warms the caches
         error = checked_error("fastequiv", answer(result), expected, tolerance)
         self.row.update(title=title, error=error, work=work, within=within, peers={})
+        if self.worker:  # `python -m bench compare` holds the clock
+            self.benchmark(self.worker.serve, run)
+            return result
         if memory:
             self.row["memory"] = memory.checked(run)
 

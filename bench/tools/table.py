@@ -77,3 +77,15 @@ def _error(error: float) -> str:
 
 def _size(count: float, each: bool) -> str:
     return f"{figure(count)} B/coordinate" if each else f"{figure(count / 1e6)} MB"
+
+
+def markdown(table: Table) -> str:
+    grid = [table.header, ["---", *["---:"] * (len(table.header) - 1)], *table.rows]
+    return "\n".join(
+        "| " + " | ".join(cell.replace("|", r"\|") for cell in row) + " |" for row in grid
+    )
+
+
+def short_name(name: str) -> str:
+    """pytest's `bench/test_stepping.py::test_curve[SGD-1000]` as `stepping: curve[SGD-1000]`."""
+    return name.removeprefix("bench/test_").replace(".py::test_", ": ")
