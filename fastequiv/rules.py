@@ -3,6 +3,8 @@
 from __future__ import annotations
 
 import inspect
+import pkgutil
+import sys
 from collections.abc import Callable
 from dataclasses import dataclass, replace
 from types import FunctionType
@@ -43,6 +45,13 @@ class Rule:
             raise InputError(f"{name} needs a value for {', '.join(missing)}")
         values = tuple(_hyperparameter(key, given[key]) for key in self.hyperparameters)
         return RuleOptimizer(self, values, **{key: given[key] for key in _SHARED if key in given})
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        """The decorator took the function's name, so pickle could not find the function by it."""
+        module, name = self.function.__module__, self.function.__qualname__
+        if module != "__main__" and getattr(sys.modules.get(module), name, None) is self:
+            return pkgutil.resolve_name, (f"{module}:{name}",)
+        return Rule, (self.function, self.slots, self.keywords)
 
     def __repr__(self) -> str:
         return f"<rule {self.function.__name__}{inspect.signature(self.function)}>"

@@ -12,7 +12,7 @@ from fastequiv.optimizers import Optimizer
 
 _MOST_STEPS = 3 * 10**7
 _MOST_WORK = 2 * 10**10
-_SETTLING_STEPS = 1 << 14
+_SETTLING_STEPS = 1 << 12
 
 
 class TooLong(InputError):
@@ -64,7 +64,7 @@ class Stepped:
         schedule = self.optimizer.rate_schedule
         steady_from = 0 if schedule is None else NEVER if schedule.end is None else schedule.end
         peak = earlier_peak = np.zeros(len(self.gradients))
-        next_look = max(_SETTLING_STEPS // 4, steady_from)
+        next_look = max(_SETTLING_STEPS, steady_from)
         if gap(peak) >= 0:
             return 0
         for before, times in self._stretches():
@@ -78,12 +78,22 @@ class Stepped:
                 earlier_peak, next_look = peak, 2 * before
         raise AssertionError("_stretches raises at its end")
 
-    def late_slope(self) -> Floats | None:
-        """lim U/T, if U is rising at a constant rate by now."""
-        early, middle, late = (self.at(k * _SETTLING_STEPS) for k in (1, 2, 3))
+    def _slope_from(self, start: int) -> Floats | None:
+        early, middle, late = (self.at(k * start) for k in (1, 2, 3))
         with np.errstate(invalid="ignore"):
-            settled = (late > middle) & np.isclose(late - middle, middle - early, rtol=1e-6, atol=0)
-        return (late - middle) / _SETTLING_STEPS if settled.all() else None
+            settled = (late > middle) & np.isclose(late - middle, middle - early, rtol=1e-9, atol=0)
+        return (late - middle) / start if settled.all() else None
+
+    def late_slope(self) -> Floats | None:
+        """lim U/T, if U comes to rise at a constant rate. A few gradients find out when."""
+        few = Stepped(self.optimizer, self.gradients[:: len(self.gradients) // 16 + 1].copy())
+        if (last := few._slope_from(1 << 15)) is None:
+            return None
+        for start in (1 << 6, 1 << 9, 1 << 12):
+            slopes = few._slope_from(start)
+            if slopes is not None and np.allclose(slopes, last, rtol=1e-9, atol=0):
+                return self._slope_from(start)
+        return self._slope_from(1 << 15)
 
 
 def _first_row(times: Floats, gap: Callable[[Any], float]) -> int | None:

@@ -50,12 +50,12 @@ def outlooks(stack: Stack, question: Records, steps: Integers) -> Records:
 
 
 def ratios_at(stack: Stack, question: Records, steps: Integers) -> Floats:
-    """A compressed spectrum is accurate down to the question's threshold, so small values are
-    found again with a finer one."""
+    """A compressed spectrum is accurate over as many orders of magnitude as the question's
+    threshold has, so very small and very large values are found again with a finer one."""
     question, ratios = question.copy(), np.zeros(len(steps))
     coarse, fine = 1e-12, 1e-300
     for threshold in (coarse, fine):
-        wanted = ratios < coarse
+        wanted = (ratios < coarse) | (ratios > 1e3)
         question["threshold"] = threshold
         ratios[wanted] = outlooks(stack, question, steps[wanted])["ratio"]
     ratios[steps == 0] = 1.0

@@ -1,0 +1,109 @@
+import numpy as np
+import pytest
+from hypothesis import given, settings
+from hypothesis import strategies as st
+
+import fastequiv as fe
+from fastequiv.engine import stack
+
+import naive
+from hard_problems import disagreement, hard_question
+
+seeds = st.integers(0, 2**32)
+
+
+@settings(max_examples=300)
+@given(seeds, st.integers(1, 5000))
+def test_skipping_agrees_with_stepping(instruction_set, seed, horizon):
+    assert disagreement(seed, horizon) is None
+
+
+@given(seeds, st.integers(1, 600))
+def test_skipping_agrees_with_a_naive_loop(seed, horizon):
+    problem, sgd, q = hard_question(np.random.default_rng(seed))
+    result = fe.steps_to(problem, sgd, q, max_steps=horizon)
+    assert naive.agrees(result, naive.sgd_curve(problem, sgd, horizon), q)
+
+
+@given(seeds)
+def test_stepping_without_a_horizon_ends_in_the_same_proof(seed):
+    problem, sgd, q = hard_question(np.random.default_rng(seed))
+    skipped = fe.steps_to(problem, sgd, q)
+    if (skipped.sustained or np.inf) < 10**5:
+        assert fe.steps_to(problem, sgd, q, method="step") == skipped
+
+
+@pytest.mark.parametrize("mu", [0, 0.5, 0.9, 0.9999])
+@pytest.mark.parametrize("h", [1e-7, 1e-10, 1e-14])
+@pytest.mark.parametrize("kind", [{}, {"nesterov": True}, {"dampening": 0.3}])
+def test_huge_counts_against_high_precision(mu, h, kind, instruction_set):
+    sgd = fe.SGD(0.1, mu, **(kind if mu else {}))
+    problem, q = fe.Quadratic.from_shares([10 * h, 37 * h, 5], [1, 2, 3]), 0.003
+    step = fe.steps_to(problem, sgd, q).sustained
+    assert naive.exact_ratio(problem, sgd, step) <= q * (1 + 1e-12)
+    assert naive.exact_ratio(problem, sgd, step - 1) > q * (1 - 1e-12)
+
+
+@pytest.mark.parametrize("method", ["step", "skip"])
+def test_a_margin_thinner_than_doubles_is_decided_in_higher_precision(method):
+    """Near a zero crossing the loss is a tiny difference, which doubles get wrong early on."""
+    problem, sgd = fe.Quadratic(0.37), fe.SGD(0.1, 0.9999)
+    curve = fe.loss_curve(problem, sgd, 30_000)
+    step = int(curve.argmin())
+    lowest = float(naive.exact_ratio(problem, sgd, step))
+    assert abs(curve[step] / lowest - 1) > 1e-11
+    for side, expected in ((1, step), (-1, None)):
+        q = lowest * (1 + side * 1e-12)
+        assert fe.steps_to(problem, sgd, q, max_steps=30_000, method=method).first == expected
+
+
+def test_chosen_steps_against_high_precision():
+    problem, sgd = fe.Quadratic([1e-8, 1e-4, 3]), fe.SGD(0.1, 0.99)
+    steps = [10**9, 0, 1, 17, 17, 1234, 10**6 + 1]
+    expected = [float(naive.exact_ratio(problem, sgd, step)) for step in steps]
+    np.testing.assert_allclose(fe.loss_curve(problem, sgd, steps), expected, rtol=1e-13)
+
+
+SPECTRA = {
+    "power law": lambda rng: 1 / np.arange(1, 20_001),
+    "log-uniform": lambda rng: 10 ** rng.uniform(-7, 0.2, 20_000),
+    "narrow": lambda rng: rng.uniform(0.01, 0.0101, 5000),
+    "repeated": lambda rng: rng.choice([0, 1e-5, 1.001e-5, 1.002e-5, 0.3], 5000),
+    "up to the edge": lambda rng: rng.uniform(0, 1.999, 20_000),
+}
+
+
+@pytest.mark.parametrize("spectrum", SPECTRA)
+@pytest.mark.parametrize(
+    "sgd",
+    [fe.SGD(1), fe.SGD(1, 0.9), fe.SGD(0.1, 0.99), fe.SGD(0.6, 0.9, nesterov=True), fe.SGD(1.2)],
+    ids=repr,
+)
+def test_a_compressed_spectrum_is_as_good_as_the_whole(spectrum, sgd, monkeypatch):
+    rng = np.random.default_rng(0)
+    curvature = SPECTRA[spectrum](rng)
+    x0 = rng.normal(size=len(curvature)) * 10 ** rng.uniform(-6, 0, len(curvature))
+    steps, targets = np.unique(np.geomspace(1, 1e8, 40).astype(int)), [0.5, 1e-2, 1e-6, 1e-25]
+
+    def answers():
+        problem = fe.Quadratic(curvature, x0)
+        return fe.loss_curve(problem, sgd, steps), fe.steps_to(problem, sgd, targets)
+
+    ratios, results = answers()
+    monkeypatch.setattr(stack, "_COMPRESSIBLE", 10**9)
+    exact_ratios, exact_results = answers()
+    np.testing.assert_allclose(ratios, exact_ratios, rtol=2e-11, atol=1e-290)
+    assert results == exact_results
+
+
+@pytest.mark.parametrize(
+    "sgd", [fe.SGD(0.5, 0.999), fe.SGD(0.5, 0.9, weight_decay=1e-4), fe.SGD(1)], ids=repr
+)
+@pytest.mark.parametrize("max_steps", [150, 9000, None])
+def test_every_route_for_a_large_problem_gives_one_answer(sgd, max_steps):
+    problem = fe.Quadratic.log_spaced(20_000, 1e-3, 1, optimum=1e-2)
+    auto, *forced = (
+        fe.steps_to(problem, sgd, [0.3, 0.01], max_steps=max_steps, method=method)
+        for method in ("auto", "step", "skip")
+    )
+    assert forced == [auto, auto]
