@@ -41,7 +41,7 @@ def binned(steps: Integers, losses: Floats, singles: int) -> Bins:
         np.add.reduceat(values, starts) / rows for values in (offsets, offsets**2, losses)
     )
     scale = np.maximum.accumulate(loss[::-1])[::-1]
-    if not scale[0] > 0:
+    if not scale[0] > 1e-100:
         raise InputError("no loss is above the floor: give floor, the least loss possible")
     kept = max(int((scale > _DEEPEST * scale[0]).sum()), 2)
     spread = np.sqrt(np.maximum(square - offset**2, 0))

@@ -225,7 +225,7 @@ def fit_loss_curve(
         values = values - floor
     bins = binned(_steps(steps, every, len(values)), values, transient(reference.momentum))
     fit = Fit(reference, bins, fit_spectrum(bins, reference), floor)
-    if fit.residual > 2 * fit.noise + 1e-3 and reference.momentum and not reference.nesterov:
+    if fit.residual > 1e-3 and reference.momentum and not reference.nesterov:
         steep = replace(fit, spectrum=fit_spectrum(bins, reference, steep=True))
         return steep if steep.residual < fit.residual / 2 else fit
     return fit

@@ -57,7 +57,8 @@ class Forecast(Tabular):
             f"to a loss of {self.target:.4g}, q = {self.q:.4g} ({self.endpoint})"
         )
         judgement = f"No prediction: {self.refusal}." if self.refusal else None
-        notes = [judgement or f"The fit's residual is {self.residual:.2%}.", *self.notes]
+        usual = f"Residual {self.residual:.2%}. The range holds if the loss is a quadratic."
+        notes = [judgement or usual, *self.notes]
         return Table(title, ("", "steps", "range"), rows, notes)
 
 

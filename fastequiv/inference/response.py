@@ -33,7 +33,7 @@ def error_after(settings: Records, slope: Floats, steps: Floats) -> Floats:
     arguments broadcast."""
     h, momentum, nesterov = settings["lr"] * slope, settings["momentum"], settings["nesterov"]
     with np.errstate(all="ignore"):
-        if not momentum.any() and h.max() < 1:
+        if not momentum.any() and (h < 1).all():
             return np.exp(steps * np.log1p(-h))  # type: ignore[no-any-return]
         # The roots of the recurrence are 1 − s, where s² − 2·middle·s + pull = 0.
         pull = h * gain(settings)

@@ -52,7 +52,8 @@ class Spectrum:
         design, observed, sizes, least = self._reduced
         allowed = self.curvature < steepest
         force = 1e6 / max(np.abs(row[allowed]) @ self.weights[allowed] + abs(value), 1e-200)
-        design = np.vstack([(force * row / sizes).clip(-1e100, 1e100), design])
+        with np.errstate(over="ignore"):
+            design = np.vstack([(force * row / sizes).clip(-1e100, 1e100), design])
         weights, misfit = _nnls(design, np.append(force * value, observed), allowed)
         # Each direction in use has followed some of the noise.
         allowance = _PLAUSIBLE + np.count_nonzero(self.weights)

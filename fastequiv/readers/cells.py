@@ -1,6 +1,7 @@
 """Columns of cells, and the numbers that people and spreadsheets mean by them."""
 
 import re
+import unicodedata
 from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import Any
@@ -9,16 +10,23 @@ import numpy as np
 
 from fastequiv.checks import Floats, InputError, shown
 
-_TIDY = str.maketrans({"−": "-", "\u00a0": " ", "\u202f": " ", "’": " ", "'": " "})
-_NUMBER = re.compile(r"[-+]?([.,]?\d[\d., ]*(e[-+]?\d+)?|nan|inf|infinity)", re.IGNORECASE)
+_TIDY = str.maketrans({"−": "-", "’": " ", "'": " "})
+_NUMBER = re.compile(
+    r"[-+]?([.,]?\d[\d., ]*(e[-+]?\d+)?|nan|inf|infinity|#?n/a|#[\w/]+[!?])", re.IGNORECASE
+)
 _GROUPED = {
     mark: re.compile(rf"[-+]?[1-9]\d{{0,2}}([{mark}]\d{{3}})+([{decimal}]\d*)?")
     for mark, decimal in ((",", "."), (".", ","), (" ", ".,"))
 }
 
 
+def _tidy(cell: str) -> str:
+    return unicodedata.normalize("NFKC", cell).translate(_TIDY).strip()
+
+
 def is_number(cell: str) -> bool:
-    return bool(_NUMBER.fullmatch(cell.translate(_TIDY).strip()))
+    """Also true of a spreadsheet's error, which stands where a number should."""
+    return bool(_NUMBER.fullmatch(_tidy(cell)))
 
 
 @dataclass(frozen=True)
@@ -64,7 +72,7 @@ class Column:
         return texts
 
     def _as_typed(self, texts: list[str], rows: np.ndarray, whole: bool) -> Floats:
-        texts = [text.translate(_TIDY).strip() for text in texts]
+        texts = list(map(_tidy, texts))
         commas = [index for index, text in enumerate(texts) if "," in text and is_number(text)]
         grouping = all(_GROUPED[","].fullmatch(texts[index]) for index in commas)
         if commas and grouping and not whole and not any("." in text for text in texts):

@@ -8,6 +8,8 @@ from fastequiv.checks import InputError
 from fastequiv.readers.cells import Column, is_number
 
 _SAMPLE = 50
+_COMMENT = re.compile(r"#+(?!N/A|[\w/]+[!?])|```.*")
+_SUMMARY = re.compile(r"(grand )?total|sum|mean|average", re.IGNORECASE)
 _SPLIT_DECIMAL = re.compile(r"[-−+]?\d+(,\d+([eE][-+]?\d+)?)?")
 
 
@@ -15,19 +17,23 @@ def columns_of(text: str) -> list[Column]:
     """Columns without a header are named by their number, from 1."""
     lines = text.split("\n")
     # A comment may be the header, as NumPy writes it, but is never data.
-    body = [line.strip(" ") for line in lines if line.strip(" \t,;") and line[0] != "#"]
-    if not body:
-        raise InputError("it holds no numbers")
-    delimiter = _delimiter(body)
+    comments = {
+        at + 1: mark.end() for at, line in enumerate(lines) if (mark := _COMMENT.match(line))
+    }
+    body = [line.strip(" ") for at, line in enumerate(lines, 1) if at not in comments]
+    delimiter = _delimiter([line for line in body if line.strip(" \t,;")])
+    for number, end in comments.items():
+        lines[number - 1] = lines[number - 1][end:]
     numbers, rows = _rows(lines, delimiter)
-    comments = {at for at, number in enumerate(numbers) if lines[number - 1][0] == "#"}
-    top = _header_row(rows, comments)
+    top = _header_row(rows, [number in comments for number in numbers])
     header = [] if top is None else rows[top]
     kept = [
         at
         for at in range(0 if top is None else top + 1, len(rows))
-        if at not in comments and rows[at] != header
+        if numbers[at] not in comments and rows[at] != header
     ]
+    if len(kept) > 1 and _SUMMARY.fullmatch(rows[kept[-1]][0].rstrip(":")):
+        kept.pop()
     numbers, rows = [numbers[at] for at in kept], [rows[at] for at in kept]
     if not rows:
         raise InputError("it holds no numbers")
@@ -72,8 +78,9 @@ def _delimiter(body: list[str]) -> str | None:
 
 def _rows(lines: list[str], delimiter: str | None) -> tuple[list[int], list[list[str]]]:
     """The rows that hold something, without empty cells at their ends, and their line numbers."""
-    bare = (line.lstrip("# ").rstrip() for line in lines)
-    reader = csv.reader(bare, delimiter=delimiter or "\x1f", skipinitialspace=True)
+    reader = csv.reader(
+        map(str.rstrip, lines), delimiter=delimiter or "\x1f", skipinitialspace=True
+    )
     numbers, rows = [], []
     try:
         for cells in reader:
@@ -88,24 +95,22 @@ def _rows(lines: list[str], delimiter: str | None) -> tuple[list[int], list[list
     return numbers, rows
 
 
-def _header_row(rows: list[list[str]], comments: set[int]) -> int | None:
-    """The fullest row of words above the first row that looks like the data."""
-    sample = [
-        row
-        for at, row in enumerate(rows[-_SAMPLE:], max(len(rows) - _SAMPLE, 0))
-        if at not in comments
-    ]
-    votes = Counter(index for row in sample for index, cell in enumerate(row) if is_number(cell))
-    numeric = {index for index, count in votes.items() if 2 * count >= len(sample)}
+def _header_row(rows: list[list[str]], is_comment: list[bool]) -> int | None:
+    """The row with the most names, above the first row that looks like the data."""
+    sample = [row for row, skip in zip(rows, is_comment, strict=True) if not skip][-_SAMPLE:]
+    if not sample:
+        return None
     if rows[0] == ["", *map(str, range(len(rows[0]) - 1))]:  # pandas, for unnamed columns
         return 0
-    titles = []
+    votes = Counter(index for row in sample for index, cell in enumerate(row) if is_number(cell))
+    numeric = {index for index, count in votes.items() if 2 * count > max(votes.values())}
+    names = {}
     for at, row in enumerate(rows[: 4 * _SAMPLE]):
         found = [is_number(cell) for cell in row]
         if not any(found):
             # A comment in prose names no columns.
-            if at not in comments or len(row) == max(map(len, sample)):
-                titles.append(at)
-        elif at not in comments and all(i < len(row) and (found[i] or not row[i]) for i in numeric):
+            if not is_comment[at] or len(row) == max(map(len, sample)):
+                names[at] = sum(any(map(str.isalpha, cell)) for cell in row)
+        elif not is_comment[at] and all(found[i] or not row[i] for i in numeric if i < len(row)):
             break
-    return max(reversed(titles), key=lambda at: sum(map(bool, rows[at])), default=None)
+    return max(reversed(names), key=names.__getitem__, default=None)

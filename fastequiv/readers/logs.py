@@ -18,7 +18,7 @@ from fastequiv.readers.files import PathLike, contents, is_records, listed, reco
 _STEPS = (r"(.*[/ ])?global[_ ]?step", r"_?steps?", r"(iter(ation)?|update)s?|it|t", r".*[/_ ]step")
 _EPOCHS = r"epochs?"
 _RATES = r"(.*[/ ])?(lr(-\w+)?|learning[_ ]rate)"
-_BOOKKEEPING = r"|index|unnamed: 0|_?(wall[_ ]?|run)?time(stamp)?|.*__(min|max)"
+_BOOKKEEPING = r"|index|unnamed: 0|_?(wall[_ ]?|run)?time(stamp)?|.*[_ ](min|max)"
 
 
 @dataclass(frozen=True)

@@ -4,7 +4,7 @@ from importlib import import_module
 
 from fastequiv.display import Section
 
-PARTS = ("momentum", "sphere")
+PARTS = ("momentum", "adaptive", "sphere", "batch")
 
 
 def run_part(name: str) -> Section:

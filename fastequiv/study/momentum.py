@@ -3,6 +3,7 @@
 import csv
 from collections.abc import Iterable
 from dataclasses import dataclass
+from functools import partial
 from importlib.resources import files
 from itertools import groupby
 from typing import Any
@@ -10,7 +11,9 @@ from typing import Any
 from fastequiv.comparison import Comparison, compare
 from fastequiv.display import Plot, Section, Table, count, percent
 from fastequiv.optimizers import SGD
+from fastequiv.prediction import METHODS
 from fastequiv.problem import Quadratic
+from fastequiv.study.rotated import ROTATIONS, rotated_counts
 from fastequiv.verdicts import Verdict
 
 LR = 0.1
@@ -69,10 +72,27 @@ def conditions() -> list[Condition]:
 
 
 def run_trials() -> list[Trial]:
+    judge = partial(compare, methods=METHODS, max_steps=HORIZON)
     return [
-        Trial(one, size, compare(one.problem(size), PLAIN, HEAVY, one.q, max_steps=HORIZON))
+        Trial(one, size, judge(one.problem(size), PLAIN, HEAVY, one.q))
         for one in conditions()
         for size in GRADIENT_SIZES
+    ]
+
+
+def run_rotated(trials: list[Trial]) -> list[dict[str, Any]]:
+    """The one-direction trials again, in eight dimensions under each rotation."""
+    single = [trial for trial in trials if len(trial.condition.curvature) == 1]
+    cases = [(trial.condition.q, trial.condition.curvature[0]) for trial in single]
+    counts = rotated_counts(cases, (PLAIN, HEAVY), single[0].grad_norm, HORIZON).tolist()
+    return [
+        {
+            **{"q": q, "curvature": curvature, "rotation": rotation},
+            **{"t0": t0, "first": first, "sustained": sustained},
+            "same": (t0, first, sustained) == trial.counts[:3],
+        }
+        for trial, (q, curvature), runs in zip(single, cases, counts, strict=True)
+        for rotation, ((_, t0), (first, sustained)) in enumerate(runs)
     ]
 
 
@@ -80,10 +100,11 @@ def run() -> Section:
     trials = run_trials()
     shown = [trial for trial in trials if trial.grad_norm == GRADIENT_SIZES[0]]
     experiments = groupby(shown, lambda trial: trial.condition.experiment)
+    rotated = run_rotated(shown)
     return Section(
         f"Momentum against plain SGD: {HEAVY}, {HORIZON:,} steps",
-        _findings(trials, shown),
-        [_table(name, list(members)) for name, members in experiments],
+        _findings(trials, shown, rotated),
+        [*(_table(name, list(members)) for name, members in experiments), _predictors(shown)],
         [
             Plot("error-by-h", "One direction: error against h.", lambda ax: _by_h(shown, ax)),
             Plot(
@@ -92,7 +113,7 @@ def run() -> Section:
                 lambda ax: _by_alpha(shown, ax),
             ),
         ],
-        {"conditions": [_record(trial) for trial in trials]},
+        {"conditions": [_record(trial) for trial in trials], "rotated": rotated},
     )
 
 
@@ -102,6 +123,7 @@ def _record(trial: Trial) -> dict[str, Any]:
         "grad_norm": trial.grad_norm,
         **dict(zip(COUNTS, trial.counts, strict=True)),
         "reference": dict(zip(COUNTS, trial.condition.reference, strict=True)),
+        "predicted": trial.result.predicted,
         "error": trial.result.error,
         "verdict": trial.verdict,
     }
@@ -128,12 +150,20 @@ def _table(experiment: str, trials: list[Trial]) -> Table:
     return Table(title, header, rows)
 
 
+def _predictors(trials: list[Trial]) -> Table:
+    rows = [
+        (name, *(str(sum(t.result.verdict[name] is one for t in trials)) for one in Verdict))
+        for name in METHODS
+    ]
+    return Table(f"The four predictors on the {len(trials)} conditions", ("", *Verdict), rows)
+
+
 def _tally(outcomes: Iterable[bool]) -> str:
     listed = list(outcomes)
     return f"{sum(listed)} of {len(listed)}"
 
 
-def _findings(trials: list[Trial], shown: list[Trial]) -> list[str]:
+def _findings(trials: list[Trial], shown: list[Trial], rotated: list[dict[str, Any]]) -> list[str]:
     def of(experiment: str, among: list[Trial] = shown) -> list[Trial]:
         return [trial for trial in among if trial.condition.experiment == experiment]
 
@@ -167,6 +197,8 @@ def _findings(trials: list[Trial], shown: list[Trial]) -> list[str]:
         f"An initial gradient of {GRADIENT_SIZES[0]} or {GRADIENT_SIZES[1]} gives the same counts "
         f"in {_tally(t.counts == counts[t.condition] for t in trials if t not in shown)} "
         "conditions.",
+        f"In eight dimensions under {ROTATIONS} random rotations, "
+        f"{_tally(run['same'] for run in rotated)} one-direction runs give the same counts.",
     ]
 
 

@@ -1,0 +1,45 @@
+"""Predictions from a run
+
+`fit_loss_curve` on a log that is already in memory, followed by one prediction with its range. Then
+the `curvature` predictor on many cells at once, as a sweep calls it.
+"""
+
+import numpy as np
+import pytest
+
+import fastequiv as fe
+from bench.tools.table import power
+from bench.workloads import case
+from fastequiv.engine.native import settings_of
+from fastequiv.inference import by_curvature
+
+PLAIN, HEAVY = fe.SGD(lr=0.1), fe.SGD(lr=0.1, momentum=0.9)
+
+
+@pytest.mark.parametrize("rows", [case(10**6, quick=True), 10**7])
+@pytest.mark.parametrize("noise", [0, 0.05])
+@pytest.mark.parametrize("name", ["SGD", "momentum"])
+def test_fit(measure, name, noise, rows):
+    reference, optimizer = (PLAIN, HEAVY) if name == "SGD" else (HEAVY, PLAIN)
+    problem = fe.Quadratic.from_shares(np.geomspace(1 / rows, 5, 30), 1)
+    losses = fe.loss_curve(problem, reference, rows - 1)
+    target = losses[rows // 10]
+    losses *= np.random.default_rng(0).normal(1, noise, rows)
+    measure(
+        f"Fit to {power(rows)} rows of {name}, {noise:.0%} noise",
+        lambda: fe.fit_loss_curve(losses, reference).predict(optimizer, target=target).steps,
+        expected=fe.steps_to(problem, optimizer, target).sustained,
+        tolerance=0.01,
+        within=0.2 if rows == 10**6 else None,
+    )
+
+
+@pytest.mark.parametrize("name", ["SGD", "momentum"])
+def test_curvature(measure, name):
+    t0 = np.arange(10**6) + 1000
+    settings = settings_of(PLAIN if name == "SGD" else HEAVY)
+    measure(
+        f"Curvature, {power(len(t0))} different runs of {name}",
+        lambda: by_curvature(t0, settings, settings, np.array([0.01]), "sustained"),
+        expected=t0,  # an optimizer against itself
+    )
