@@ -3,7 +3,7 @@
 from importlib import import_module
 from typing import TYPE_CHECKING, Any
 
-from fastequiv import schedules
+from fastequiv import families, schedules
 from fastequiv.checks import InputError
 from fastequiv.clocks.search import NEVER
 from fastequiv.comparison import Comparison, compare
@@ -21,6 +21,8 @@ from fastequiv.verdicts import Verdict
 
 if TYPE_CHECKING:
     from fastequiv import kernels, plots, sphere
+    from fastequiv.sweeps import find_flips, read_sweep, sweep
+    from fastequiv.tuning import tune, tune_batch_sizes
 
 __version__ = "0.1.0"
 
@@ -44,6 +46,8 @@ __all__ = [
     "Verdict",
     "compare",
     "equivalent_time",
+    "families",
+    "find_flips",
     "fit_loss_curve",
     "from_torch",
     "get_instruction_set",
@@ -55,17 +59,24 @@ __all__ = [
     "predict_steps",
     "read_loss_log",
     "read_spectrum",
+    "read_sweep",
     "rule",
     "schedules",
     "set_instruction_set",
     "set_threads",
     "sphere",
     "steps_to",
+    "sweep",
+    "tune",
+    "tune_batch_sizes",
 ]
 
 # These bring in Numba, pandas or Matplotlib, so they load on first use.
 _LAZY_MODULES = ("kernels", "plots", "sphere")
-_LAZY_NAMES: dict[str, str] = {}
+_LAZY_NAMES = {
+    **dict.fromkeys(("find_flips", "read_sweep", "sweep"), "sweeps"),
+    **dict.fromkeys(("tune", "tune_batch_sizes"), "tuning"),
+}
 
 
 def __getattr__(name: str) -> Any:

@@ -44,15 +44,20 @@ def parse_optimizer(text: str, folder: Path = Path(), **changes: Any) -> Optimiz
         raise InputError(f"{text}: {error}") from None
 
 
-def _rule_in(path: Path, name: str) -> Rule:
+def names_in(path: Path) -> dict[str, Any]:
+    """Runs a user's Python file, and gives what it defines."""
     if not path.is_file():
-        raise InputError(f"there is no file {path} to take the rule {name} from")
-    scope: dict[str, Any] = {"__name__": "fastequiv_user_rules", "__file__": str(path)}
+        raise InputError(f"there is no file {path}")
+    scope: dict[str, Any] = {"__name__": "fastequiv_user_file", "__file__": str(path)}
     try:
         exec(compile(path.read_bytes(), path, "exec"), scope)
     except Exception as error:
         raise InputError(f"{path} does not run: {type(error).__name__}: {error}") from error
-    rules = {key: value for key, value in scope.items() if isinstance(value, Rule)}
+    return scope
+
+
+def _rule_in(path: Path, name: str) -> Rule:
+    rules = {key: value for key, value in names_in(path).items() if isinstance(value, Rule)}
     if not rules:
         raise InputError(f"{path} defines no function with @fastequiv.rule")
     return rules[checks.choice(f"the rule in {path}", name, rules)]

@@ -49,8 +49,9 @@ def exact_ratio(problem, sgd, step):
         lr, mu, gain = mpmath.mpf(sgd.lr), mpmath.mpf(sgd.momentum), 1 - mpmath.mpf(sgd.dampening)
         now = before = 0
         for curvature, e in zip(problem.curvature.tolist(), problem.start.tolist(), strict=True):
+            slope = mpmath.mpf(curvature) + sgd.weight_decay
 
-            def matrix(gain, slope=mpmath.mpf(curvature) + sgd.weight_decay):
+            def matrix(gain, slope=slope):
                 v = [gain * slope, mu]
                 move = [slope + mu * v[0], mu * v[1]] if sgd.nesterov else v
                 return mpmath.matrix([[1 - lr * move[0], -lr * move[1]], v])

@@ -8,7 +8,7 @@ import click
 from fastequiv import __version__
 from fastequiv.checks import InputError
 
-COMMANDS = ("steps", "predict", "compare", "fit", "sphere", "study", "info")
+COMMANDS = ("steps", "predict", "compare", "sweep", "tune", "fit", "sphere", "study", "info")
 
 
 class _Commands(click.Group):

@@ -106,7 +106,7 @@ def _new_bar(unit: str) -> Any:
 
 
 @contextmanager
-def showing_steps() -> Iterator[None]:
+def showing_steps(unit: str = "steps") -> Iterator[None]:
     """A bar for the runs inside the block."""
-    with progress_bar("steps") as update, threads.reporting(update):
+    with progress_bar(unit) as update, threads.reporting(update):
         yield

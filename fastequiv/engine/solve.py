@@ -5,7 +5,7 @@ from dataclasses import dataclass
 import numpy as np
 from numpy.typing import NDArray
 
-from fastequiv.checks import Floats, Integers
+from fastequiv.checks import Floats
 from fastequiv.endpoints import Status
 from fastequiv.engine import lanes, skipping, stepping
 from fastequiv.engine.native import FOREVER, SETTINGS, Records, settings_of
@@ -136,9 +136,3 @@ def _judged(marks: Records, questions: Records, horizon: int, sustained: bool) -
     outcomes["first_sensitive"] = (doubted >= 0) & (~crossed | (doubted <= first))
     outcomes["sustained_sensitive"] = judged & (marks["last_doubt"] >= last_above)
     return outcomes
-
-
-def trusted_steps(outcomes: Records, endpoint: str) -> Integers:
-    """An endpoint where a verdict may rest on it, else -1."""
-    sensitive: NDArray[np.bool_] = outcomes[f"{endpoint}_sensitive"]
-    return np.where(sensitive, -1, outcomes[endpoint])

@@ -13,6 +13,7 @@ from fastequiv.problem import Quadratic
 
 # Below this size a tree of quadrature rules saves nothing.
 _COMPRESSIBLE = 512
+_ARRAYS = ("curvature", "start", "initial_loss", "optimum", "multiplicity", "noise")
 
 
 class Stack:
@@ -35,8 +36,7 @@ class Stack:
             None if array is None else np.ascontiguousarray(array)
             for array in (optimum, multiplicity, noise)
         )
-        names = ("curvature", "start", "initial_loss", "optimum", "multiplicity", "noise")
-        self._fields = {"size": self.size} | {name: doubles(getattr(self, name)) for name in names}
+        self._fields = {"size": self.size} | {n: doubles(getattr(self, n)) for n in _ARRAYS}
         self.pointer = ffi.new("fe_problems *", self._fields)
         self._compressed: tuple[Any, ...] | None = None
 
@@ -57,6 +57,13 @@ class Stack:
             rows("multiplicity", 1.0),
             rows("noise", 0.0),
         )
+
+    def row(self, index: int) -> "Stack":
+        """One of the problems, as a stack of its own."""
+        if len(self.initial_loss) == 1:
+            return self
+        arrays = {name: getattr(self, name) for name in _ARRAYS}
+        return Stack(**{n: a[index : index + 1] for n, a in arrays.items() if a is not None})
 
     def compressed(self) -> Any:
         """`pointer`, with the quadrature trees of a large problem, which are built once."""

@@ -1,0 +1,76 @@
+from functools import partial
+from pathlib import Path
+from typing import Any
+
+import click
+
+from fastequiv.checks import InputError
+from fastequiv.cli import options, output
+from fastequiv.display import Plot
+from fastequiv.endpoints import ENDPOINTS
+from fastequiv.notation import parse_optimizer
+from fastequiv.problem import Quadratic
+
+
+@click.command()
+@options.problem
+@click.option(
+    "--optimizer",
+    "written",
+    metavar="NAME",
+    multiple=True,
+    default=["SGD"],
+    help="One to tune, such as adam or 'SGD(momentum=0.9)'; repeat for several. Its momentum is "
+    "tuned too, if it has any.  [default: SGD]",
+)
+@click.option("--lr", type=options.NUMBERS, help="Rates to try, instead of a search.")
+@click.option("--momentum", type=options.NUMBERS, help="Momenta to try.")
+@options.run
+@click.option("--batch-sizes", type=options.NUMBERS, help="Tune at each of these batch sizes.")
+@click.option("--endpoint", type=click.Choice(ENDPOINTS), help="[default: as in compare]")
+@options.plot
+@options.as_json
+def tune(
+    problem: Quadratic,
+    written: tuple[str, ...],
+    run: dict[str, Any],
+    batch_sizes: list[float] | None,
+    endpoint: Any,
+    plot: Path | None,
+    as_json: bool,
+    **axes: list[float] | None,
+) -> None:
+    """Find the settings that reach q soonest, and the critical batch size.
+
+    \b
+    fastequiv tune --power-law 1000 --q 0.01 --optimizer sgd --optimizer 'SGD(momentum=0.9)'
+    fastequiv tune --power-law 1e4 --noise curvature --target 0.01 --batch-sizes 16,1024,65536
+    """
+    from fastequiv import tuning
+
+    output.check_outputs(plot)
+    optimizers = [parse_optimizer(text) for text in written]
+    run |= {"over": {name: values for name, values in axes.items() if values}, "endpoint": endpoint}
+    if batch_sizes is None:
+        if plot:
+            raise InputError("--plot draws steps against batch size, so it needs --batch-sizes")
+        with output.showing_steps():
+            results = [tuning.tune(problem, optimizer, **run) for optimizer in optimizers]
+        if as_json:
+            names = ("optimizer", "steps", "settings", "endpoint")
+            return output.print_json([{n: getattr(one, n) for n in names} for one in results])
+        for result in results:
+            output.print_table(result.table())
+        return
+    if "batch_size" in run:
+        raise InputError("give --batch-size or --batch-sizes, not both")
+    with output.showing_steps("settings tuned"):
+        study = tuning.tune_batch_sizes(problem, optimizers, batch_sizes, **run)
+    if as_json:
+        output.print_json(study.to_dict())
+    else:
+        output.print_table(study.table())
+    if plot:
+        from fastequiv.plots import steps_against_batch_size
+
+        output.write_plot(plot, [Plot("batch-size", "", partial(steps_against_batch_size, study))])

@@ -1,0 +1,201 @@
+"""A sweep as a report: the conclusion first, then the evidence."""
+
+from functools import partial
+from itertools import combinations
+from typing import Any
+
+import numpy as np
+import pandas as pd
+
+from fastequiv.display import Plot, Section, Table, count, percent
+from fastequiv.plots import maps
+from fastequiv.plots.curves import loss_against_steps
+from fastequiv.sweeps.job import Job
+from fastequiv.verdicts import VERDICTS
+
+_MOST_MAPS = 6
+_CASES = 4
+
+
+def sweep_sections(job: Job, table: pd.DataFrame) -> list[Section]:
+    varied = [name for name, axis in job.grid.axes.items() if len(axis.values) > 1]
+    pairs = list(combinations(varied, 2))
+    others = " Each point is the median over the other axes." * (len(varied) > 2)
+    if job.methods:
+        summary = _verdict_summary(job, table, varied)
+        pictures = [
+            Plot(
+                f"{method}-{x}-{y}",
+                f"The {method} prediction over {x} and {y}.{others}",
+                partial(maps.validity_map, table, x, y, method),
+            )
+            for x, y in pairs
+            for method in job.methods
+        ]
+        what, along = "Error", maps.error_against
+    else:
+        summary = _steps_summary(job, table)
+        pictures = [
+            Plot(
+                f"{x}-{y}", f"Steps over {x} and {y}.{others}", partial(maps.steps_map, table, x, y)
+            )
+            for x, y in pairs
+        ]
+        what, along = "Steps", maps.steps_against
+    band = ": the median, with the 10th to 90th percentile" * (len(varied) > 1)
+    lines = [Plot(x, f"{what} against {x}{band}.", partial(along, table, x)) for x in varied]
+    sections = [
+        Section("Maps", plots=pictures[:_MOST_MAPS]),
+        Section(f"{what} along each axis", plots=lines),
+        _cases(job, table),
+        Section("Set-up", tables=[_set_up(job, table)]),
+    ]
+    return [summary, *(section for section in sections if section.plots or section.tables)]
+
+
+def _value(value: Any) -> str:
+    return f"{value:.4g}" if isinstance(value, float) else str(value)
+
+
+def _where(job: Job, row: "pd.Series[Any]") -> str:
+    return ", ".join(f"{name} = {_value(row[name])}" for name in job.grid.axes)
+
+
+def _row(table: pd.DataFrame, index: int) -> "pd.Series[Any]":
+    return table.iloc[[index]].astype(object).iloc[0]
+
+
+def _steps(value: Any) -> str:
+    return count(None if pd.isna(value) else int(value))
+
+
+def _statuses(table: pd.DataFrame) -> str:
+    tally = table["status"].value_counts()
+    listed = ", ".join(f"{n:,} {str(name).replace('_', ' ')}" for name, n in tally.items() if n)
+    sensitive = int(table["sensitive"].sum())
+    return (
+        f"Of {len(table):,} runs: {listed}"
+        + f"; {sensitive:,} sensitive to rounding" * bool(sensitive)
+        + "."
+    )
+
+
+def _verdict_summary(job: Job, table: pd.DataFrame, varied: list[str]) -> Section:
+    findings, rows = [], []
+    for method in job.methods:
+        verdicts = table[f"{method}_verdict"]
+        tally, judged = verdicts.value_counts(), int(verdicts.count())
+        shares = [percent(tally[name] / judged if judged else None) for name in VERDICTS]
+        median = percent(table[f"{method}_error"].median()) if judged else "-"
+        rows.append((method, *shares, median, f"{judged:,}", f"{len(table) - judged:,}"))
+        findings.append(
+            f"The {method} prediction holds in {shares[0]} of {judged:,} cells and fails in "
+            f"{shares[2]}.{_deciding_axis(table, verdicts, varied)}"
+            if judged
+            else f"The {method} prediction has no verdict in any cell."
+        )
+    header = ("prediction", *VERDICTS, "median error", "judged", "no verdict")
+    note = (
+        f"A prediction holds at an error of at most {percent(job.bounds.holds)} and fails from "
+        f"{percent(job.bounds.fails)}, judged at the {job.endpoint} endpoint."
+    )
+    return Section(
+        "Conclusion", [*findings, _statuses(table)], [Table("Pass rates", header, rows, [note])]
+    )
+
+
+def _deciding_axis(table: pd.DataFrame, verdicts: "pd.Series[Any]", varied: list[str]) -> str:
+    """The axis, and the cut along it, that best separates the cells that hold from the rest."""
+    judged = verdicts.notna().to_numpy()
+    holds, best, sentence = (verdicts == "holds").to_numpy()[judged], 0.0, ""
+    for name in varied:
+        codes, values = pd.factorize(table[name][judged], sort=True)
+        cells, passed = np.bincount(codes), np.bincount(codes, holds)
+        if len(cells) < 2:
+            continue
+        ordered = table[name].dtype.kind in "iuf"
+        if ordered:
+            cells, passed = cells.cumsum()[:-1], passed.cumsum()[:-1]
+        inside, outside = passed / cells, (holds.sum() - passed) / (len(holds) - cells)
+        gains = cells * (len(holds) - cells) * (inside - outside) ** 2
+        if gains[cut := int(gains.argmax())] > best:
+            best = gains[cut]
+            side = f"{name} {'<=' if ordered else '='} {_value(values.tolist()[cut])}"
+            sentence = (
+                f" It depends most on {name}: it holds in {percent(inside[cut])} of the cells with "
+                f"{side}, and in {percent(outside[cut])} of the rest."
+            )
+    return sentence
+
+
+def _steps_summary(job: Job, table: pd.DataFrame) -> Section:
+    steps = table[job.endpoint]
+    finding = f"No cell reaches the {job.endpoint} endpoint."
+    if steps.count():
+        best = _row(table, int(steps.idxmin()))
+        finding = (
+            f"The fewest steps to the {job.endpoint} endpoint are {_steps(best[job.endpoint])}, at "
+            f"{_where(job, best)}. The median is {steps.median():,.0f}."
+        )
+    return Section("Conclusion", [finding, _statuses(table)])
+
+
+def _cases(job: Job, table: pd.DataFrame) -> Section:
+    if job.methods:
+        # Worst are the cells where even the best prediction is far off.
+        errors = [table[f"{method}_error"].to_numpy() for method in job.methods]
+        title, scores = "The worst cases", pd.Series(np.fmin.reduce(errors))
+    else:
+        title, scores = "The fastest cells", -table[job.endpoint].astype("Float64")
+    counts = [*(["t0"] if job.methods else []), job.endpoint, *job.methods]
+    rows, plots = [], []
+    for index in scores.dropna().nlargest(_CASES).index:
+        row = _row(table, index)
+        rows.append(
+            [_value(row[name]) for name in job.grid.axes] + [_steps(row[n]) for n in counts]
+        )
+        plots.append(Plot(f"case-{index}", _where(job, row), partial(_curves, job, index, row)))
+    tables = [Table("Steps", [*job.grid.axes, *counts], rows)] if rows else []
+    return Section(title, tables=tables, plots=plots)
+
+
+def _curves(job: Job, index: int, row: "pd.Series[Any]", ax: Any) -> None:
+    cell = job.grid.cell(job.grid.codes(np.array([index])), 0)
+    problem, (q, target) = job.problem_at(cell), job.goal_at(cell)
+    roles = job.roles[::-1]
+    ends = [row["t0" if role == "reference" else job.endpoint] for role in roles]
+    plan = job.plan_at("optimizer", cell)
+    loss_against_steps(
+        *(problem, [job.optimizer_at(role, cell) for role in roles]),
+        *([min(2 * end + 10, 2**62) for end in ends], q or target / problem.initial_loss, ax),
+        batch_size=plan.batch_size,
+        replicas=plan.replicas,
+        seed=plan.seed,
+    )
+
+
+def _set_up(job: Job, table: pd.DataFrame) -> Table:
+    function, bound = job.family
+    problem = str(function)
+    if callable(function):
+        arguments = ", ".join(f"{name}={value!r}" for name, value in bound.items())
+        problem = f"{getattr(function, '__name__', 'a function')}({arguments})"
+    first = job.grid.cell(job.grid.codes(np.zeros(1, np.int64)), 0)
+    q, target = job.goal_at(first)
+    fixed = {
+        "problem": problem,
+        "optimizer": job.base_at("optimizer", first),
+        "reference": "plain SGD at each cell's rate" if job.same_lr else job.reference,
+        "q": q,
+        "target": target,
+        "max_steps": job.plan.max_steps,
+        "batch_size": job.plan.batch_size,
+    }
+    rows = {name: str(value) for name, value in fixed.items() if value is not None}
+    for name, axis in job.grid.axes.items():
+        values = [_value(axis.value(code)) for code in range(min(len(axis.values), 7))]
+        rows[name] = ", ".join(values) + ", ..." * (len(axis.values) > 7)
+        if axis.numeric and len(axis.values) > 7:
+            low, high = table[name].min(), table[name].max()
+            rows[name] = f"{len(axis.values):,} values from {low:.4g} to {high:.4g}"
+    return Table(f"{len(table):,} cells", ("setting", "value"), list(rows.items()))

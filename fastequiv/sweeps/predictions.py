@@ -1,0 +1,85 @@
+"""Each cell's predictions: in arrays for SGD, and otherwise once for each distinct question."""
+
+from dataclasses import replace
+
+import numpy as np
+
+from fastequiv.checks import Floats, Integers
+from fastequiv.clocks.convert import CLOCKS, Converter, convert_many
+from fastequiv.comparison import clock_prediction, coded
+from fastequiv.engine.plan import questions_for
+from fastequiv.engine.solve import solve_batch
+from fastequiv.engine.stack import stack_for
+from fastequiv.inference import by_curvature, curvature_applies, fitted_problem
+from fastequiv.sweeps.cells import Cells
+from fastequiv.sweeps.grid import split
+
+
+def predict_cells(cells: Cells, method: str, t0: Integers, q: Floats) -> Integers:
+    """-1 where there is no prediction, and FOREVER for "never". The cells must be alike."""
+    predicted = np.full(len(cells), -1)
+    known = np.flatnonzero(t0 > 0)
+    if len(known):
+        predicted[known] = _predict(cells[known], method, t0[known], q[known])
+    return predicted
+
+
+def _predict(cells: Cells, method: str, t0: Integers, q: Floats) -> Integers:
+    pair = cells.optimizer("reference"), cells.optimizer("optimizer")
+    if method == "curvature" and curvature_applies(*pair):
+        settings = cells.settings("reference"), cells.settings("optimizer")
+        return by_curvature(t0, *settings, q, cells.job.endpoint)
+    if method == "fit" and all(one.linear for one in pair):
+        return _by_fit(cells, t0, q)
+    if method not in CLOCKS:
+        return np.full(len(cells), -1)
+    if not all(one.linear and not one.arguments["preconditioner"] for one in pair):
+        return _by_clock_singly(cells, method, t0)
+    reference, other = cells.settings("reference"), cells.settings("optimizer")
+    decays = (reference["weight_decay"] > 0) | (other["weight_decay"] > 0)
+    if not decays.any():
+        return convert_many(t0, reference, other, method)
+    predicted, plain = np.empty(len(cells), np.int64), ~decays
+    predicted[plain] = convert_many(t0[plain], reference[plain], other[plain], method)
+    predicted[decays] = _by_clock_singly(cells[np.flatnonzero(decays)], method, t0[decays])
+    return predicted
+
+
+def _by_clock_singly(cells: Cells, method: str, t0: Integers) -> Integers:
+    asked, places = cells.distinct(*cells.job.owned["problem"], *_relevant(cells))
+    counts = np.empty(len(asked), np.int64)
+    counts[places] = t0
+    predicted = np.empty(len(asked), np.int64)
+    for chosen, same, problem in asked.problems():
+        converter = Converter(problem)
+        for index, place in enumerate(chosen):
+            pair = same.optimizer("reference", index), same.optimizer("optimizer", index)
+            predicted[place] = coded(clock_prediction(converter, int(counts[place]), *pair, method))
+    return predicted[places]
+
+
+def _relevant(cells: Cells) -> list[str]:
+    """The axes besides the problem's that a clock's prediction depends on."""
+    axes = [*cells.optimizer_axes("reference"), *cells.optimizer_axes("optimizer")]
+    # A constant gradient makes Adam's averages cancel against their bias corrections.
+    optimizer = cells.optimizer("optimizer")
+    if "betas" in optimizer.arguments and not cells.settings("optimizer")["weight_decay"].any():
+        axes = [axis for axis in axes if axis not in ("beta1", "beta2")]
+    return [*axes, "batch_size", "q", "target"]
+
+
+def _by_fit(cells: Cells, t0: Integers, q: Floats) -> Integers:
+    """One fit for each run of the reference serves all the optimizers that are compared with it."""
+    job, predicted = cells.job, np.full(len(cells), -1)
+    axes = *job.owned["problem"], *cells.optimizer_axes("reference"), "batch_size", "q", "target"
+    for chosen in split(cells.distinct(*axes)[1]):
+        same = cells[chosen]
+        plan, like = job.plan_at("reference", same.cell()), same.optimizer("optimizer")
+        problem, reference = job.problem_at(same.cell()), same.optimizer("reference")
+        fitted = fitted_problem(problem, reference, int(t0[chosen[0]]), plan.batch_size)
+        if fitted is not None:
+            questions = questions_for(same.settings("optimizer"), q[chosen])
+            plan = replace(plan, max_steps=None, batch_size=None)
+            outcomes = solve_batch(stack_for(fitted, like), like, plan, questions)
+            predicted[chosen] = outcomes[job.endpoint]
+    return predicted

@@ -1,0 +1,98 @@
+"""A sweep's results: computed in chunks of plain records, then joined into a tidy table."""
+
+from typing import Any
+
+import numpy as np
+import pandas as pd
+
+from fastequiv.checks import Integers
+from fastequiv.endpoints import Status
+from fastequiv.engine.native import FOREVER, Records
+from fastequiv.engine.solve import STATUSES
+from fastequiv.sweeps.cells import Cells, run_cells
+from fastequiv.sweeps.job import Job
+from fastequiv.sweeps.predictions import predict_cells
+from fastequiv.verdicts import VERDICTS, relative_errors
+
+
+def record_type(job: Job) -> np.dtype[Any]:
+    """What is kept of a cell, and stored on disk. Missing counts are -1, and "never" is FOREVER."""
+    fields = [("first", "<i8"), ("sustained", "<i8"), ("status", "i1"), ("sensitive", "?")]
+    if job.plan.batch_size is not None or "batch_size" in job.grid.axes:
+        fields += [("floor", "<f8")]
+    if job.sampled:
+        fields += [("low", "<i8"), ("high", "<i8")]
+    if job.reference is not None:
+        fields += [("t0", "<i8"), ("reference_status", "i1"), ("trusted", "?")]
+    return np.dtype(fields + [(method, "<i8") for method in job.methods])
+
+
+def compute_chunk(job: Job, index: int) -> Records:
+    _, codes = job.grid.work(index * job.chunk_length, (index + 1) * job.chunk_length)
+    cells = Cells(job, codes)
+    chunk = np.empty(len(cells), record_type(job))
+    shaky = f"{job.endpoint}_sensitive"
+    for chosen, alike in cells.alike():
+        runs, q = run_cells(alike, "optimizer")
+        columns = {name: runs[name] for name in ("first", "sustained", "status", "low", "high")}
+        columns["sensitive"] = runs["first_sensitive"] | runs["sustained_sensitive"]
+        never = runs["status"] == STATUSES.index(Status.NEVER)
+        columns["floor"] = np.where(never, runs["floor"], np.nan)
+        if job.reference is not None:
+            theirs, _ = run_cells(alike, "reference")
+            t0 = columns["t0"] = theirs[job.endpoint]
+            columns["reference_status"] = theirs["status"]
+            columns["trusted"] = ~(runs[shaky] | theirs[shaky])
+            columns |= {method: predict_cells(alike, method, t0, q) for method in job.methods}
+        for name in chunk.dtype.names or ():
+            chunk[name][chosen] = columns[name]
+    return chunk
+
+
+def _counts(steps: Integers) -> Any:
+    return pd.arrays.IntegerArray(steps, (steps < 0) | (steps == FOREVER))
+
+
+def _named(codes: Any, names: tuple[str, ...]) -> Any:
+    return pd.Categorical.from_codes(codes, pd.Index([str(name) for name in names]))
+
+
+class Results:
+    """Collects chunks, in any order, into the rows' order."""
+
+    def __init__(self, job: Job) -> None:
+        self.job, self.done = job, 0
+        fields = record_type(job)
+        self.columns = {name: np.empty(job.grid.size, fields[name]) for name in fields.names or ()}
+
+    @property
+    def chunks(self) -> range:
+        return range(-(-self.job.grid.size // self.job.chunk_length))
+
+    def add(self, index: int, chunk: Records) -> None:
+        length = self.job.chunk_length
+        rows, _ = self.job.grid.work(index * length, (index + 1) * length)
+        for name, column in self.columns.items():
+            column[rows] = chunk[name]
+        self.done += len(rows)
+
+    def table(self) -> pd.DataFrame:
+        job, found = self.job, self.columns
+        codes = job.grid.codes(np.arange(job.grid.size))
+        table = {name: axis.column(codes.pop(name)) for name, axis in job.grid.axes.items()}
+        table |= {name: _counts(found[name]) for name in ("first", "sustained")}
+        table |= {"status": _named(found["status"], STATUSES), "sensitive": found["sensitive"]}
+        table |= {name: found[name] for name in ("floor",) if name in found}
+        table |= {name: _counts(found[name]) for name in ("low", "high") if name in found}
+        if job.reference is not None:
+            table["endpoint"] = _named(np.zeros(job.grid.size, np.int8), (job.endpoint,))
+            table["t0"] = _counts(found["t0"])
+            table["reference_status"] = _named(found["reference_status"], STATUSES)
+            observed = np.where(found["trusted"], found[job.endpoint], -1)
+            for method in job.methods:
+                errors = relative_errors(found[method], observed)
+                table[method], table[f"{method}_error"] = _counts(found[method]), errors
+                table[f"{method}_verdict"] = _named(job.bounds.verdicts(errors), VERDICTS)
+        frame = pd.DataFrame(table, copy=False)
+        frame.attrs = {"axes": list(job.grid.axes), "endpoint": job.endpoint, **vars(job.bounds)}
+        return frame
