@@ -56,7 +56,8 @@ def _curve(optimizer, steps):
             x, state = _step(transformation, *carry, curvature * carry[0])
             return (x, state), jnp.vdot(curvature * x, x)
 
-        carry, losses = jax.lax.scan(step, (x, state), length=steps)
+        # Unrolling helps a little on a tiny problem, and hurts on a large one.
+        carry, losses = jax.lax.scan(step, (x, state), length=steps, unroll=1 + (len(x) <= 8))
         return jnp.append(1.0, losses / curvature.sum()), carry
 
     # Donated buffers are updated in place, so no allocation is timed.
@@ -85,7 +86,7 @@ def _endpoints(optimizer, q, steps):
             return (x, state, first, jnp.where(below, last_above, t)), None
 
         start = x0, transformation.init(x0), -1, 0
-        (_, _, first, last_above), _ = jax.lax.scan(step, start, jnp.arange(1, steps + 1))
+        (_, _, first, last_above), _ = jax.lax.scan(step, start, jnp.arange(1, steps + 1), unroll=2)
         return (jnp.stack([first, jnp.where(last_above < steps, last_above + 1, -1)]),)
 
     return jax.jit(jax.vmap(run, in_axes=-1, out_axes=-1))

@@ -25,6 +25,8 @@ from fastequiv.display import Table
 _SECONDS_A_SAMPLE = 0.004
 _PATIENCE = 3  # times the usual time, for a benchmark that stays unclear
 _RETRIALS = 2
+# With one arena, the worker's shuffling of the heap reaches every thread.
+_WORKER_VARIABLES = {"MALLOC_ARENA_MAX": "1", "PYTEST_DISABLE_PLUGIN_AUTOLOAD": "1"}
 
 Pairs = list[tuple[float, float]]
 
@@ -53,8 +55,7 @@ class Side:
         self.process = subprocess.Popen(
             [*command, *options.split(), "--assert=plain", "--rootdir=.", *selection],
             cwd=folder,
-            env=version.environment
-            | {"PYTHONPATH": str(build), "PYTEST_DISABLE_PLUGIN_AUTOLOAD": "1"},
+            env=version.environment | _WORKER_VARIABLES | {"PYTHONPATH": str(build)},
             pass_fds=[theirs.fileno()],
             stdout=self.log,
             stderr=self.log,

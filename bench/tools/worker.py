@@ -5,6 +5,7 @@ answers every request for a number of calls with their least time until it is se
 an `Outcome`, which takes READY's place if the benchmark never got that far.
 """
 
+import random
 import sys
 from collections.abc import Callable
 from contextlib import suppress
@@ -45,6 +46,10 @@ class Worker:
     def serve(self, run: Callable[[], Any]) -> None:
         self.connection.send(READY)
         while calls := self.connection.recv():
+            # Alignment alone can move a kernel by 10%. Shuffling the heap for each sample turns a
+            # process's fixed luck into noise, which the interval then covers.
+            ballast = [bytearray(random.randrange(600, 40_000)) for _ in range(32)]
+            del ballast[:: random.randint(2, 4)]
             self.connection.send(min(timed(run)[0] for _ in range(calls)))
 
 
