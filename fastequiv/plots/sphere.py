@@ -12,6 +12,7 @@ from fastequiv.optimizers import Optimizer
 from fastequiv.plots import style
 from fastequiv.sphere import Monitor, ScheduleCheck, Trace, recovery_steps
 from fastequiv.sphere.laws import law_of
+from fastequiv.sphere.relaxation import Position, angle_at, relaxed
 
 _ANGLE = "angle a step, radians"
 _TARGET: dict[str, Any] = {"color": "black", "ls": "--", "linewidth": 1, "zorder": 3}
@@ -56,7 +57,7 @@ def recovery(
     wait, law = recovery_steps(optimizer, drop, within, **sizes), law_of(optimizer, **sizes)
     ax = style.prepared(ax)
     steps = np.linspace(0, max(1.3 * wait, 3 * law.relaxation), _POINTS)
-    ratios = [law.relaxed(drop, 1.0, step) ** -law.steepness for step in steps]
+    ratios = angle_at(law, 1, relaxed(law, Position(drop), 1, 1, steps)) / law.angle
     ax.axhspan(1 - within, 1 + within, color=style.GUIDE, alpha=0.15, linewidth=0)
     ax.axhline(1, label="with rescaling", **_TARGET)
     change = f"divided by {drop:g}" if drop >= 1 else f"multiplied by {1 / drop:g}"
@@ -105,4 +106,4 @@ def layer_angles(monitor: Monitor, ax: Axes | None = None) -> Axes:
 
 
 def _middles(trace: Trace) -> checks.Floats:
-    return trace.step - np.diff(trace.step, prepend=0) / 2  # type: ignore[no-any-return]
+    return trace.step - np.diff(trace.step, prepend=0) / 2

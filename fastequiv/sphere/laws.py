@@ -1,4 +1,4 @@
-"""Each optimizer's equilibrium on the sphere, and how the norm moves towards it.
+"""Each optimizer's equilibrium on the sphere, and the assumptions behind it.
 
 SGD follows Wan, Zhu, Zhang and Sun, "Spherical Motion Dynamics"; Adam and AdamW follow Kosson,
 Messmer and Jaggi, "Rotational Equilibrium".
@@ -6,7 +6,6 @@ Messmer and Jaggi, "Rotational Equilibrium".
 
 import math
 from dataclasses import dataclass
-from typing import Any
 
 from fastequiv import checks
 from fastequiv.checks import InputError, Interval
@@ -15,7 +14,8 @@ from fastequiv.optimizers import SGD, Adam, AdamW, Optimizer, check_optimizer
 SCALE = Interval(1e-30, 1e30)  # norms and gradients whose fourth powers fit a double
 MAX_DIMENSION = 10**12
 _MOST_SHRINK = 0.02  # of the norm in a step: what "much less than 1" is taken to mean
-_LEAST_BETA2 = 0.9
+_MOST_RELAXATION = 1e15
+_BETA2 = Interval(0.9, 0.999999)
 _MOST_EPS = 0.02  # of a coordinate's gradient
 
 
@@ -25,65 +25,18 @@ class OutsideTheory(InputError):
 
 @dataclass(frozen=True)
 class Law:
-    """An optimizer at equilibrium, and away from it.
-
-    Away from it the state is the *level* `(|w|/norm)^power`. At `f` times the rate, the level
-    settles at `f`, and the angle is `angle·f/level^steepness`.
-    """
-
     angle: float
     norm: float | None  # None without the unit gradient (SGD) or the dimension (AdamW)
     shrink: float  # what decay takes off the norm in a step, before momentum multiplies it
-    relaxation: float  # steps in which a small gap in the level falls by e
-    power: int
-    steepness: float
+    relaxation: float  # steps in which a small departure of the norm falls by e
+    power: int  # the power of the norm that is proportional to the rate
+    steepness: float  # off equilibrium, the angle goes as norm^(−power·steepness)
     momentum: float
     overlap: float  # the correlation of one step with the next
-
-    def angle_at(self, factor: Any, level: Any) -> Any:
-        return self.angle * factor / level**self.steepness
-
-    def target_at(self, factor: Any) -> Any:
-        return self.angle * factor ** (1 - self.steepness)
+    delay: float = 0.0  # the steps that Adam's second moment averages over
 
     def relaxation_at(self, factor: float) -> float:
         return float(self.relaxation / factor ** (2 - 2 * self.steepness))
-
-    def relaxed(self, level: float, factor: float, steps: float) -> float:
-        """The level after `steps` steps at `factor` times the rate."""
-        start, time = level / factor, steps / self.relaxation_at(factor)
-        if self.power != 3:
-            return factor * (start * math.exp(-time) - math.expm1(-time))
-        from scipy.optimize import brentq
-
-        settled = math.copysign(1e-12, start - 1)  # logarithms, like what brentq looks for
-        if abs(start - 1) < 1e-11 or self._time(start, math.exp(settled)) <= time:
-            return factor
-        first = self._clock(start)
-        ends = math.log(start), settled
-        if self._clock(math.exp(ends[0])) - first >= time:  # less time than rounding
-            return level
-        return factor * math.exp(brentq(lambda x: self._clock(math.exp(x)) - first - time, *ends))
-
-    def steps_to_settle(self, level: float, factor: float, within: float) -> int:
-        """The steps at `factor` times the rate that bring the angle `within` of its target."""
-        start = level / factor
-        if abs(start**-self.steepness - 1) <= within:
-            return 0
-        goal = (1 - math.copysign(within, start - 1)) ** (-1 / self.steepness)
-        return max(1, round(self.relaxation_at(factor) * self._time(start, goal)))
-
-    def _time(self, start: float, end: float) -> float:
-        return self._clock(end) - self._clock(start)
-
-    def _clock(self, level: float) -> float:
-        """Time, in relaxations and up to a constant, on the way to level 1. The level obeys
-        `y′ = 1 − y`, or for Adam with L2, whose decay is divided by the gradient, `(1 − y)·∛y`."""
-        linear = -math.log(abs(1 - level))
-        if self.power != 3:
-            return linear
-        u, root3 = math.cbrt(level), math.sqrt(3)
-        return linear + 1.5 * math.log(u * u + u + 1) - root3 * math.atan((2 * u + 1) / root3)
 
 
 def norm_power(optimizer: Optimizer) -> int:
@@ -115,11 +68,13 @@ def law_of(
     """The law at `lr`, whatever the schedule, if its assumptions hold."""
     law = unchecked_law(optimizer, unit_gradient, dimension)
     check_shrink(optimizer, law)
+    if law.relaxation > _MOST_RELAXATION:
+        raise OutsideTheory(f"no run reaches an equilibrium {law.relaxation:.3g} steps away")
     if isinstance(optimizer, Adam | AdamW):
-        if optimizer.beta2 < _LEAST_BETA2:
+        if optimizer.beta2 not in _BETA2:
             raise OutsideTheory(
-                f"the formulas need a second moment that averages many gradients, with "
-                f"beta2 >= {_LEAST_BETA2}, got {optimizer.beta2:g}"
+                "the formulas need a second moment that averages many gradients and then forgets "
+                f"them, with beta2 in {_BETA2}, got {optimizer.beta2}"
             )
         if unit_gradient and dimension and law.norm:
             gradient = unit_gradient / (law.norm * math.sqrt(dimension))
@@ -158,7 +113,10 @@ def unchecked_law(optimizer: Optimizer, unit_gradient: float | None, dimension: 
     lr, decay, beta = optimizer.lr, optimizer.weight_decay, optimizer.beta1
     if power == 2:
         shrink = lr * decay
-        norm = math.sqrt(lr * dimension / (2 * decay)) if dimension else None
+        # Decay also acts while the momentum pays a gradient out. Under 1%, the usual form stands.
+        overtaken = shrink * beta / (1 - beta)
+        squared = lr / (2 * decay * (1 + overtaken if overtaken > 0.01 else 1))
+        norm = math.sqrt(squared * dimension) if dimension else None
     elif unit_gradient and dimension:
         norm = math.cbrt(lr * unit_gradient * math.sqrt(dimension) / (2 * decay))
         shrink = (lr / norm) ** 2 * dimension / 2
@@ -168,7 +126,8 @@ def unchecked_law(optimizer: Optimizer, unit_gradient: float | None, dimension: 
             "hyperparameters alone: give unit_gradient and dimension, or use AdamW"
         )
     angle = math.sqrt(2 * shrink * (1 - beta) / (1 + beta))
-    return Law(angle, norm, shrink, 1 / (power * shrink), power, 1 / power, beta, beta)
+    delay = 1 / (1 - optimizer.beta2)
+    return Law(angle, norm, shrink, 1 / (power * shrink), power, 1 / power, beta, beta, delay)
 
 
 def _sgd_law(sgd: SGD, unit_gradient: float | None) -> Law:

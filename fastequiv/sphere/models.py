@@ -38,7 +38,7 @@ def direction(name: str, values: ArrayLike, dimension: int) -> Floats:
     if not vector.any():
         raise InputError(f"{name} must have a direction, but is all zeros")
     vector = np.broadcast_to(vector / abs(vector).max(), dimension)
-    return vector / np.linalg.norm(vector)  # type: ignore[no-any-return]
+    return vector / np.linalg.norm(vector)
 
 
 @dataclass(frozen=True)

@@ -12,14 +12,15 @@ from fastequiv.display import Table, Tabular, count
 from fastequiv.engine import threads
 from fastequiv.optimizers import Optimizer
 from fastequiv.sphere.laws import Law, check_shrink, law_of
+from fastequiv.sphere.relaxation import Position, angle_at, relaxed, steps_to_settle, target_at
 from fastequiv.sphere.stages import factors_of, stage_edges
 from fastequiv.sphere.theory import WITHIN
 
 MAX_STEPS = 5 * 10**7
 _START = Interval(1e-3, 1e3)
 _SLICE = 1 << 18  # factors between looks at Ctrl-C
-_PIECES = 4000
-_STILL = 1e-30  # a factor below this moves nothing
+_PIECES = 2000
+_STILL = 1e-15  # a factor below this moves nothing
 
 
 @dataclass(frozen=True)
@@ -95,8 +96,9 @@ def check_schedule(
 
     edges = stage_edges(factors)
     step = _chosen_steps(edges)
-    levels = _levels(law, factors, step, start**law.power)
-    target, angle = law.target_at(factors[step]), law.angle_at(factors[step], levels)
+    positions = _positions(law, factors, step, Position(start**law.power))
+    target = target_at(law, factors[step])
+    angle = angle_at(law, factors[step], Position(*np.transpose(positions)))
 
     def stage(begin: int, end: int) -> Stage:
         first, last = np.searchsorted(step, [begin, end - 1])
@@ -104,7 +106,7 @@ def check_schedule(
         error = float(angle[last] / target[last] - 1) if own[-1] >= _STILL else None
         needed = None
         if error is not None and own.min() == own.max():
-            needed = law.steps_to_settle(float(levels[first]), float(own[0]), within)
+            needed = steps_to_settle(law, positions[first], float(own[0]), within)
         reached = error is not None and abs(error) <= within
         figures = map(float, (lr * own[0], lr * own[-1], target[last], angle[last]))
         return Stage(begin, end, *figures, error, reached, needed)  # type: ignore[call-arg, arg-type]
@@ -118,19 +120,16 @@ def _chosen_steps(edges: Integers) -> Integers:
     since the angle moves fastest there."""
     parts = [np.linspace(0, edges[-1] - 1, _PIECES)]
     for begin, end in pairwise(edges):
-        offsets = np.geomspace(1, end - begin, 200).round()
+        offsets = np.geomspace(1, end - begin, 100).round()
         parts += [begin - 1 + offsets, end - offsets]
     return np.unique(np.concatenate(parts).astype(np.int64))
 
 
-def _levels(law: Law, factors: Floats, step: Integers, level: float) -> Floats:
-    """The level before each chosen step. Between two of them, decay acts by the sum of the factors
-    and the gradients by the sum of their squares, as they would at one rate in fewer steps."""
-    levels = [level]
+def _positions(law: Law, factors: Floats, step: Integers, start: Position) -> list[Position]:
+    """Where the run stands before each chosen step."""
+    positions = [start]
     for begin, end in pairwise(step.tolist()):
         piece = factors[begin:end]
-        total, squares = float(piece.sum()), float(np.square(piece).sum())
-        if total >= _STILL:
-            level = law.relaxed(level, squares / total, total * total / squares)
-        levels.append(level)
-    return np.array(levels)
+        means = float(piece.mean()), float(np.square(piece).mean())
+        positions.append(relaxed(law, positions[-1], *means, end - begin))
+    return positions

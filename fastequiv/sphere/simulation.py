@@ -59,15 +59,16 @@ class Trace(Tabular):
     weights: Floats  # at the end
 
     def average(self, series: str, begin: int | None = None, end: int | None = None) -> float:
-        """A series over the records that end after step `begin` and by step `end`; by default,
-        over the later half of the run."""
+        """A series over the records that lie wholly between two steps; by default, over the
+        later half of the run."""
         values = getattr(self, checks.choice("series", series, self.series))
-        last = int(self.step[-1])
-        begin = last // 2 if begin is None else checks.integer("begin", begin, 0, last - 1)
-        end = last if end is None else checks.integer("end", end, begin + 1, last)
-        lengths = np.diff(self.step, prepend=0) * ((self.step > begin) & (self.step <= end))
+        starts, last = np.r_[0, self.step[:-1]], int(self.step[-1])
+        middle = int(starts[len(starts) // 2])
+        begin = middle if begin is None else checks.integer("begin", begin, 0, last - 1)
+        end = checks.integer("end", last if end is None else end, begin + 1, last)
+        lengths = (self.step - starts) * ((starts >= begin) & (self.step <= end))
         if not lengths.any():
-            raise InputError(f"no record ends between steps {begin:,} and {end:,}: lower every")
+            raise InputError(f"no record lies between steps {begin:,} and {end:,}: lower every")
         power = 2 if series in _ROOT_MEAN_SQUARE else 1
         return float(np.average(values**power, weights=lengths) ** (1 / power))
 

@@ -13,9 +13,10 @@ from fastequiv.checks import Interval
 from fastequiv.display import Table, Tabular
 from fastequiv.optimizers import Optimizer, check_optimizer
 from fastequiv.sphere.laws import check_shrink, law_of, norm_power, unchecked_law
+from fastequiv.sphere.relaxation import Position, steps_to_settle
 
 DROP = Interval(1e-12, 1e12)
-WITHIN = Interval(1e-9, 1, "[)")
+WITHIN = Interval(1e-6, 1, "[)")
 VARIED = ("lr", "weight_decay")
 
 
@@ -24,7 +25,7 @@ class Equilibrium(Tabular):
     optimizer: Optimizer
     angle: float
     norm: float | None  # None without the unit gradient (SGD) or the dimension (AdamW)
-    relaxation_steps: float  # in which a small departure from equilibrium falls by e
+    relaxation_steps: float  # the norm's time constant, apart from Adam's second moment
 
     def table(self) -> Table:
         rows = [
@@ -69,7 +70,7 @@ def recovery_steps(
     """
     drop, within = checks.number("drop", drop, DROP), checks.number("within", within, WITHIN)
     law = law_of(optimizer, unit_gradient, dimension)
-    return law.steps_to_settle(drop, 1.0, within)
+    return steps_to_settle(law, Position(drop), 1.0, within)
 
 
 @dataclass(frozen=True)

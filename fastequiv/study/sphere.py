@@ -164,7 +164,8 @@ def _without_decay() -> Section:
 
 
 def _scale_drops_out() -> Section:
-    traces, rows = {}, []
+    traces = {}
+    rows: list[dict[str, Any]] = []
     for gradient, norm in ((1.0, 1.0), (1.0, 100.0), (1e-3, 1.0), (1e3, 100.0)):
         model = replace(MODEL, unit_gradient=gradient)
         trace = sphere.simulate(model, HEAVY, STEPS // 2, norm=norm, seed=len(rows), every=250)

@@ -3,6 +3,7 @@
 import random
 from collections.abc import Callable, Iterator
 from contextlib import ExitStack, contextmanager
+from contextvars import ContextVar
 from dataclasses import dataclass
 from functools import partial
 from typing import Any
@@ -14,6 +15,9 @@ from fastequiv.checks import InputError
 
 _TOLERANCE = 3e-3  # the effect of doubling a weight, over that of turning it as far
 _EPS_FACTOR = 1e-3  # a normalisation's eps blurs the test, so it is lowered meanwhile
+
+# A monitor and a rescaler both wait for a batch, and one's trials must not set the other off.
+_probing = ContextVar("probing", default=False)
 
 
 @dataclass(frozen=True)
@@ -40,9 +44,14 @@ def when_found(model: Any, optimizer: Any, example: Any, use: Callable[[list[Lay
         raise InputError("model must be in training mode to be tested: call model.train()")
 
     def find(module: Any, args: tuple[Any, ...], kwargs: dict[str, Any]) -> None:
-        if module is model and model.training:  # a copy of the model has this hook too
-            hook.remove()
+        if module is not model or not model.training or _probing.get():  # copies keep the hook
+            return
+        hook.remove()
+        token = _probing.set(True)
+        try:
             use(_Probe(model, args, kwargs).layers(optimizer))
+        finally:
+            _probing.reset(token)
 
     hook = model.register_forward_pre_hook(find, with_kwargs=True, prepend=True)
     if example is not None:

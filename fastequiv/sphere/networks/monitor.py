@@ -93,18 +93,6 @@ class Monitor(Tabular):
     def table(self, begin: int | None = None, end: int | None = None) -> Table:
         summaries = self.summary(begin, end)
         header = ("layer", "angle", "predicted", "ratio", "norm", "assumptions")
-        rows = [
-            (
-                *(one.name, f"{one.angle:.3g}"),
-                *(
-                    ("-", "-")
-                    if one.ratio is None
-                    else (f"{one.predicted:.3g}", f"{one.ratio:.2f}")
-                ),
-                *(f"{one.norm:.3g}", "in doubt" if one.doubts else "hold"),
-            )
-            for one in summaries
-        ]
         notes = [f"{one.name}: {doubt}" for one in summaries for doubt in one.doubts]
         title = "Angle a step"
         if summaries:
@@ -115,7 +103,7 @@ class Monitor(Tabular):
             notes = ["No weight is scale-invariant: doubling any of them changes the output."]
         else:
             notes = [f"No samples here: one is taken every {self.every:,} steps."]
-        return Table(title, header, rows, notes)
+        return Table(title, header, [one.cells() for one in summaries], notes)
 
     def plot(self, ax: "Axes | None" = None) -> "Axes":
         from fastequiv.plots.sphere import layer_angles
@@ -168,8 +156,8 @@ def _measure(parameter: Any, before: Any, momentum: Any) -> tuple[float, ...]:
     change, g = _flat(parameter) - before, _flat(parameter.grad)
     pairs = [(before, before), (before, change), (change, change), (g, g), (g, before)]
     pairs += [] if momentum is None else [(g, momentum), (momentum, momentum)]
-    products = torch.stack([a.dot(b) for a, b in pairs]).tolist()
-    ww, along, moved, gg, gw, gv, vv, *_ = *products, 0.0, 0.0
+    products: list[float] = torch.stack([a.dot(b) for a, b in pairs]).tolist()
+    ww, along, moved, gg, gw, gv, vv = [*products, 0.0, 0.0][:7]
     # From the change, not from a cosine, which in float32 loses every angle below 3e-4.
     angle = math.atan2(math.sqrt(max(moved * ww - along * along, 0.0)), ww + along)
     cosines = (dot / (math.sqrt(gg * size) or 1.0) for dot, size in ((gw, ww), (gv, vv)))

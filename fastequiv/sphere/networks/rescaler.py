@@ -23,23 +23,28 @@ class Rescaler:
 
     def __init__(self, model: Any, optimizer: Any, *, example: Any = None) -> None:
         self.optimizer = optimizer
-        self._layers: list[Layer] = []
+        self._layers: list[Layer] | None = None
         self._search = when_found(model, optimizer, example, self._adopt)
         try:
             self._check_groups()
         except OutsideTheory:
             self._search.remove()
             raise
-        self.apply()
+        for group in optimizer.param_groups:
+            # Fresh weights suit the full rate. Scaled up through a warm-up, they would not turn.
+            full = group.get("max_lr", group.get("initial_lr", group["lr"]))
+            group.setdefault(_BALANCED_LR, float(group["lr"] if optimizer.state else full))
         self._hook = optimizer.register_step_pre_hook(lambda *_: self.apply())
 
     @property
     def layers(self) -> list[str]:
         """The names of the weights that it rescales."""
-        return [layer.name for layer in self._layers]
+        return [layer.name for layer in self._layers or ()]
 
     def apply(self) -> None:
         """Rescales now for any change of rate, instead of before the next step."""
+        if self._layers is None:
+            return
         for index, group in enumerate(self.optimizer.param_groups):
             lr = float(group["lr"])
             before = group.get(_BALANCED_LR)

@@ -24,9 +24,19 @@ class LayerSummary:
     angle: float
     predicted: float | None  # None outside the theory
     ratio: float | None
+    ratio_error: float | None  # its standard error; None with too few samples
     norm: float  # at the last sample
     unit_gradient: float
     doubts: tuple[str, ...]  # the assumptions that fail
+
+    def cells(self) -> tuple[str, ...]:
+        predicted = ratio = "-"
+        if self.ratio is not None:
+            predicted, ratio = f"{self.predicted:.3g}", f"{self.ratio:.2f}"
+        if self.ratio_error is not None:
+            ratio += f" ± {self.ratio_error:.2f}"
+        verdict = "in doubt" if self.doubts else "hold"
+        return self.name, f"{self.angle:.3g}", predicted, ratio, f"{self.norm:.3g}", verdict
 
 
 def _rms(values: Floats) -> float:
@@ -37,19 +47,22 @@ def summarise(name: str, samples: Mapping[str, Floats], outside: str | None) -> 
     """`outside` says why the theory did not apply, if at some sample it did not."""
     step, known = samples["step"], np.isfinite(samples["predicted"])
     doubts = [outside] if outside and not known.all() else []
-    predicted = ratio = None
+    predicted = ratio = error = None
     if known.any():
         predicted = _rms(samples["predicted"][known])
-        ratio = _rms(samples["angle"][known] / samples["predicted"][known])
-    if not np.isfinite(samples["norm"]).all():
-        doubts.append("the weights are not finite")
+        ratios = samples["angle"][known] / samples["predicted"][known]
+        ratio = _rms(ratios)
+        if ratio and len(ratios) >= FEWEST_SAMPLES:
+            error = _error_of_mean(ratios**2) / (2 * ratio)
+    if not 0 < samples["norm"].min() <= samples["norm"].max() < math.inf:
+        doubts.append("the weights are zero or not finite")
     elif known.sum() >= FEWEST_SAMPLES:
         doubts.extend(_doubts({column: values[known] for column, values in samples.items()}))
     elif known.any():
         doubts.append(f"checking the assumptions takes {FEWEST_SAMPLES} samples: lower every")
     angle, gradient = _rms(samples["angle"]), _rms(samples["unit_gradient"])
     norm, span = float(samples["norm"][-1]), (int(step[0]), int(step[-1]))
-    return LayerSummary(name, *span, angle, predicted, ratio, norm, gradient, tuple(doubts))
+    return LayerSummary(name, *span, angle, predicted, ratio, error, norm, gradient, tuple(doubts))
 
 
 def _doubts(samples: Mapping[str, Floats]) -> Iterator[str]:
@@ -71,4 +84,6 @@ def _doubts(samples: Mapping[str, Floats]) -> Iterator[str]:
 
 
 def _error_of_mean(values: Floats) -> float:
-    return float(values.std()) / math.sqrt(len(values))
+    """From the means of a few stretches, because neighbouring samples are alike."""
+    means = [part.mean() for part in np.array_split(values, FEWEST_SAMPLES)]
+    return float(np.std(means, ddof=1)) / math.sqrt(len(means))

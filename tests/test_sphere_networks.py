@@ -1,0 +1,278 @@
+"""The monitor and the rescaler on real torch networks."""
+
+import copy
+import random
+from functools import cache, partial
+
+import pytest
+
+from fastequiv import InputError, sphere
+
+torch = pytest.importorskip("torch")
+nn = torch.nn
+
+MOMENTUM = partial(torch.optim.SGD, lr=0.1, momentum=0.9, weight_decay=5e-3)
+ADAMW = partial(torch.optim.AdamW, lr=0.01, weight_decay=0.1)
+INVARIANT = ["0.weight", "3.weight", "7.weight"]
+
+
+@pytest.fixture(autouse=True)
+def one_seeded_thread():
+    before = torch.get_num_threads()
+    torch.set_num_threads(1)
+    torch.manual_seed(0)
+    yield
+    torch.set_num_threads(before)
+
+
+@cache
+def digits():
+    images, labels = pytest.importorskip("sklearn.datasets").load_digits(return_X_y=True)
+    return torch.tensor(images / 16).float().view(-1, 1, 8, 8), torch.tensor(labels)
+
+
+def network(*tail):
+    return nn.Sequential(
+        *(nn.Conv2d(1, 8, 3), nn.BatchNorm2d(8), nn.ReLU()),
+        *(nn.Conv2d(8, 16, 3, stride=2, bias=False), nn.BatchNorm2d(16), nn.ReLU(), nn.Flatten()),
+        *(nn.Linear(64, 32), nn.BatchNorm1d(32), nn.ReLU(), *tail, nn.Linear(32, 10)),
+    )
+
+
+def train(model, optimizer, steps, scheduler=None, noise=0.0):
+    images, labels = digits()
+    for _ in range(steps):
+        batch = torch.randint(len(images), (32,))
+        inputs = images[batch] + noise * torch.randn(32, 1, 8, 8)
+        optimizer.zero_grad()
+        nn.functional.cross_entropy(model(inputs), labels[batch]).backward()
+        optimizer.step()
+        if scheduler:
+            scheduler.step()
+
+
+@pytest.mark.parametrize(
+    ("make", "steps", "tolerance"),
+    [(MOMENTUM, 900, 0.05), (ADAMW, 3600, 0.1)],
+    ids=["SGD", "AdamW"],
+)
+def test_each_layers_angle_on_digits_matches_the_theory(make, steps, tolerance):
+    model = network()
+    optimizer = make(model.parameters())
+    monitor = sphere.Monitor(model, optimizer, every=3)
+    train(model, optimizer, steps)
+    ratios = {layer.name: layer.ratio for layer in monitor.summary(begin=steps // 3)}
+    assert ratios == pytest.approx(dict.fromkeys(INVARIANT, 1), abs=tolerance)
+    assert "hold" in repr(monitor)
+    assert len(monitor.plot().lines) == 6
+    assert len(monitor.frame()) == steps
+
+
+@pytest.mark.parametrize(("make", "steps"), [(MOMENTUM, 400), (ADAMW, 1000)], ids=["SGD", "AdamW"])
+def test_rescaling_removes_the_dip_on_digits(make, steps):
+    """Noise on the pixels keeps the unit gradient steady, as the theory assumes. Without it the
+    network fits every image after the drop, and its gradient fades."""
+    model = network()
+    optimizer = make(model.parameters())
+    train(model, optimizer, steps, noise=0.5)
+    for rescaled, expected in ((False, 10**-0.5), (True, 1)):
+        twin = network()
+        twin.load_state_dict(model.state_dict())
+        resumed = make(twin.parameters())
+        resumed.load_state_dict(copy.deepcopy(optimizer.state_dict()))
+        monitor = sphere.Monitor(twin, resumed, every=2)
+        if rescaled:
+            sphere.Rescaler(twin, resumed)
+        train(twin, resumed, 150, torch.optim.lr_scheduler.MultiStepLR(resumed, [1]), noise=0.5)
+        ratios = [layer.ratio for layer in monitor.summary(begin=1)]
+        assert ratios == pytest.approx([expected] * 3, rel=0.2)
+
+
+class Fickle(nn.Module):
+    def forward(self, x):
+        return x * random.uniform(0.9, 1.1)
+
+
+@pytest.mark.parametrize("make", [MOMENTUM, ADAMW, partial(ADAMW, fused=True)])
+def test_the_monitor_changes_no_bit(make):
+    def trained(monitored):
+        torch.manual_seed(0)
+        random.seed(0)
+        model = network(nn.Dropout(0.3), Fickle())
+        optimizer = make(model.parameters())
+        monitor = sphere.Monitor(model, optimizer, every=1) if monitored else None
+        train(model, optimizer, 20)
+        assert not monitored or monitor.layers == INVARIANT
+        return model.state_dict(), optimizer.state_dict()["state"], model[1].eps
+
+    torch.testing.assert_close(trained(True), trained(False), rtol=0, atol=0)
+
+
+class Tangle(nn.Module):
+    """Names and neighbours would mislead here."""
+
+    def __init__(self):
+        super().__init__()
+        for name in ("left", "right", "summed", "last_in_branch", "biased", "unused"):
+            self.add_module(name, nn.Linear(6, 6))
+        self.odd = nn.Parameter(torch.randn(12, 6))
+        self.wide, self.after_sum, self.zero = nn.BatchNorm1d(12), *map(nn.BatchNorm1d, (6, 6))
+        self.first_layer_norm, self.layer_norm = nn.LayerNorm(6), nn.LayerNorm(6)
+        self.head = nn.Linear(6, 3)
+        for parameter in (self.zero.weight, self.biased.bias):
+            nn.init.zeros_(parameter)
+
+    def forward(self, x):
+        x = self.wide(torch.cat([self.left(x), self.right(x)], dim=1)).tanh()
+        x = self.first_layer_norm((x @ self.odd).relu())
+        x = self.after_sum(x + self.summed(x))
+        x = x + self.zero(self.last_in_branch(x))
+        return {"logits": self.head(self.layer_norm(self.biased(x)))}
+
+
+TANGLED = ["odd", "left.weight", "right.weight", "last_in_branch.weight"]
+
+
+def test_invariance_is_found_by_testing():
+    model = Tangle()
+    monitor = sphere.Monitor(model, MOMENTUM(model.parameters()))
+    assert "No training batch" in repr(monitor)
+    model(x=torch.randn(16, 6))
+    assert monitor.layers == TANGLED
+
+    frozen = network()
+    frozen[4].eval()
+    monitor = sphere.Monitor(frozen, MOMENTUM(frozen.parameters()), example=digits()[0][:16])
+    assert monitor.layers == ["0.weight", "7.weight"]
+
+
+def test_the_monitor_measures_tiny_angles_in_float32():
+    model = network()
+    optimizer = MOMENTUM(model.parameters(), lr=2e-6)
+    monitor = sphere.Monitor(model, optimizer, every=1)
+    before = model[3].weight.detach().double().flatten()
+    train(model, optimizer, 1)
+    after = model[3].weight.detach().double().flatten()
+    chord = float((after / after.norm() - before / before.norm()).norm())
+    assert chord < 1e-5
+    assert monitor.samples("3.weight")["angle"] == pytest.approx([chord], rel=1e-4)
+
+
+@pytest.mark.parametrize(
+    ("make", "doubt"),
+    [
+        (partial(MOMENTUM, weight_decay=0), "no equilibrium"),
+        (partial(MOMENTUM, weight_decay=1e-4), "has not settled"),
+        (torch.optim.RMSprop, "not RMSprop"),
+    ],
+)
+def test_the_monitor_names_a_broken_assumption(make, doubt):
+    model = network()
+    optimizer = make(model.parameters())
+    monitor = sphere.Monitor(model, optimizer, every=1)
+    train(model, optimizer, 30)
+    assert doubt in repr(monitor)
+    assert all(layer.angle > 0 for layer in monitor.summary())
+
+
+def test_full_batches_break_the_assumptions():
+    model, (images, labels) = network(), digits()
+    optimizer = MOMENTUM(model.parameters())
+    monitor = sphere.Monitor(model, optimizer, every=1)
+
+    def closure():
+        optimizer.zero_grad()
+        nn.functional.cross_entropy(model(images[:64]), labels[:64]).backward()
+
+    for _ in range(80):
+        optimizer.step(closure)
+    assert "not orthogonal to the momentum" in repr(monitor)
+
+
+def outputs(model, x, training):
+    twin = copy.deepcopy(model).train(training)
+    with torch.no_grad():
+        return twin(x)
+
+
+@pytest.mark.parametrize("make", [MOMENTUM, ADAMW, partial(torch.optim.Adam, weight_decay=0.01)])
+def test_rescaling_keeps_the_function_and_its_checkpoint(make):
+    model, x = network(), digits()[0][:50].double()
+    optimizer = make(model.parameters())
+    rescaler = sphere.Rescaler(model, optimizer)
+    train(model, optimizer, 10)
+    model.double()
+    before, norm = [outputs(model, x, mode) for mode in (True, False)], model[0].weight.norm()
+    optimizer.param_groups[0]["lr"] /= 1000
+    rescaler.apply()
+    assert model[0].weight.norm() < norm / 5
+    after = [outputs(model, x, mode) for mode in (True, False)]
+    torch.testing.assert_close(after, before, rtol=1e-9, atol=1e-9)
+    for loader in (network().double(), model):
+        loader.load_state_dict(model.state_dict())
+        torch.testing.assert_close(outputs(loader, x, False), before[1], rtol=1e-9, atol=1e-9)
+
+
+def test_rescaling_keeps_a_tangled_function_and_leaves_groups_without_decay():
+    model, x = Tangle().double(), torch.randn(16, 6).double()
+    nn.init.ones_(model.zero.weight)
+    rest = [parameter for parameter in model.parameters() if parameter is not model.right.weight]
+    optimizer = ADAMW([{"params": rest}, {"params": [model.right.weight], "weight_decay": 0}])
+    rescaler = sphere.Rescaler(model, optimizer)
+    model(x)
+    before, weights = outputs(model, x, False), copy.deepcopy(dict(model.named_parameters()))
+    for group in optimizer.param_groups:
+        group["lr"] /= 100
+    rescaler.apply()
+    scales = [
+        float(model.get_parameter(n).norm().detach() / weights[n].norm().detach()) for n in TANGLED
+    ]
+    assert scales == pytest.approx([0.1, 0.1, 1, 0.1])
+    torch.testing.assert_close(outputs(model, x, False), before, rtol=1e-9, atol=1e-9)
+
+
+def test_a_rescaled_run_is_the_run_at_another_rate_and_decay():
+    """Weights times s at (lr, decay) follow the path of the weights at (lr/s², decay·s²)."""
+    models = [nn.Sequential(nn.Linear(5, 4, bias=False), nn.BatchNorm1d(4, affine=False)).double()]
+    models.append(copy.deepcopy(models[0]))
+    optimizers = [MOMENTUM(model.parameters()) for model in models]
+    sphere.Rescaler(models[0], optimizers[0])
+    for step, (x, y) in enumerate(
+        zip(*(torch.randn(9, 8, n).double() for n in (5, 4)), strict=True)
+    ):
+        if step == 4:
+            optimizers[0].param_groups[0]["lr"] /= 16
+            optimizers[1].param_groups[0].update(lr=0.1 / 4, weight_decay=5e-3 / 4)
+        for model, optimizer in zip(models, optimizers, strict=True):
+            optimizer.zero_grad()
+            (model(x) - y).square().mean().backward()
+            optimizer.step()
+    torch.testing.assert_close(2 * models[0][0].weight, models[1][0].weight, rtol=1e-10, atol=0)
+
+
+def test_a_warm_up_ends_at_the_initial_scale():
+    model = network()
+    optimizer = ADAMW(model.parameters())
+    scheduler = torch.optim.lr_scheduler.LinearLR(optimizer, 1e-6, total_iters=3)
+    sphere.Rescaler(model, optimizer)
+    before = model[3].weight.norm().item()
+    train(model, optimizer, 5, scheduler)
+    assert model[3].weight.norm().item() == pytest.approx(before, rel=0.3)
+    assert model[4].eps == pytest.approx(1e-5)
+
+
+def test_a_layer_that_cannot_be_rescaled_is_named():
+    model = nn.Sequential(nn.Linear(5, 5, bias=False), nn.Linear(5, 5), nn.BatchNorm1d(5))
+    with pytest.warns(UserWarning, match="skips 0.weight"):
+        rescaler = sphere.Rescaler(model, MOMENTUM(model.parameters()), example=torch.randn(9, 5))
+    assert rescaler.layers == ["1.weight"]
+
+
+def test_bad_attachments_are_refused():
+    model = network()
+    with pytest.raises(InputError, match="model must be"):
+        sphere.Monitor(MOMENTUM(model.parameters()), model)
+    with pytest.raises(InputError, match="none of its parameters"):
+        sphere.Monitor(model, MOMENTUM(network().parameters()))
+    with pytest.raises(sphere.OutsideTheory, match="no equilibrium"):
+        sphere.Rescaler(model, MOMENTUM(model.parameters(), weight_decay=0))
