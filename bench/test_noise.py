@@ -14,14 +14,10 @@ import fastequiv as fe
 from bench.peers import textbook, with_optax
 from bench.tools.measuring import Peer
 from bench.tools.table import power
-from bench.workloads import case
+from bench.workloads import case, repeated_spectrum, spectrum
 
 STEPS, BATCH, REPLICAS, PERIOD = 500, 16, 32, 100
 SAMPLED = {"Adam": fe.Adam(lr=0.002), "RMSprop": fe.RMSprop(lr=0.002), "Lion": fe.Lion(lr=0.001)}
-
-
-def spectrum(size):
-    return np.resize(1 / np.arange(1.0, PERIOD + 1), size)
 
 
 @cache
@@ -35,7 +31,7 @@ def mean_curve(optimizer):
 @pytest.mark.parametrize("size", [case(100, quick=True), 10**4])
 @pytest.mark.parametrize("name", SAMPLED)
 def test_sampled(measure, name, size):
-    optimizer, curvature = SAMPLED[name], spectrum(size)
+    optimizer, curvature = SAMPLED[name], repeated_spectrum(size, PERIOD)
     problem, sample = fe.Quadratic(curvature, noise=curvature), min(STEPS, 10**6 // size)
     under_vmap = Peer(
         "optax",
@@ -69,7 +65,7 @@ def moment_curve(optimizer, curvature):
 @pytest.mark.quick
 @pytest.mark.parametrize("method", ["step", "skip"])
 def test_exact(measure, method):
-    optimizer, curvature = fe.SGD(lr=0.01, momentum=0.9), spectrum(10**4)
+    optimizer, curvature = fe.SGD(lr=0.01, momentum=0.9), repeated_spectrum(10**4, PERIOD)
     problem = fe.Quadratic(curvature, noise=curvature)
     measure(
         f'Momentum, 10⁴ coordinates, `method="{method}"`',

@@ -15,14 +15,10 @@ import fastequiv as fe
 from bench.peers import closed_form, textbook, with_optax
 from bench.tools.measuring import Peer
 from bench.tools.table import power
-from bench.workloads import case
+from bench.workloads import case, spectrum
 
 Q, HEAVY = 0.01, fe.SGD(lr=0.1, momentum=0.9)
 FORMS = {"NumPy": closed_form.complex_powers, "NumPy, tuned": closed_form.real_exponentials}
-
-
-def spectrum(size):
-    return 1 / np.arange(1.0, size + 1)
 
 
 def bisected(curvature, optimizer, form=closed_form.real_exponentials):
@@ -98,3 +94,19 @@ def _late_ratio(curvature, optimizer):
     weights = shares * (((gap + root) / 2 - h * (1 + mu)) / root) ** 2
     decay = 2 * np.log1p(-2 * h / (gap + root))
     return lambda t: weights @ np.exp(t * decay)
+
+
+@pytest.mark.quick
+def test_many_cells(measure):
+    curvature, over = spectrum(10**6), {"lr": np.geomspace(0.01, 1, 40)}
+    over["momentum"] = np.linspace(0.5, 0.98, 25)
+    cells = [fe.SGD(lr, momentum) for lr in over["lr"] for momentum in over["momentum"]]
+    checked, timed = slice(None, None, 83), cells[520]
+    one_cell = {"fraction": 1 / len(cells), "expected": bisected(curvature, timed)}
+    measure(
+        "`sweep` of 1,000 rates and momenta, 10⁶ coordinates",
+        lambda: fe.sweep(fe.Quadratic(curvature), HEAVY, Q, over=over),
+        answer=lambda table: table["sustained"][checked].to_numpy(int),
+        expected=[bisected(curvature, cell) for cell in cells[checked]],
+        peers=bisecting_peers(curvature, timed, target=1000, **one_cell),
+    )

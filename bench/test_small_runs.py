@@ -13,7 +13,7 @@ import pytest
 import fastequiv as fe
 from bench.peers import textbook, with_optax
 from bench.tools.measuring import Peer
-from bench.workloads import ADAPTIVE, case, first_below
+from bench.workloads import ADAPTIVE, case, first_below, spectrum
 
 RUNS, STEPS, Q = 1024, 2000, 0.01
 RATES = np.geomspace(0.003, 0.1, RUNS)
@@ -21,7 +21,7 @@ RATES = np.geomspace(0.003, 0.1, RUNS)
 
 def measure_batch(measure, title, name, size, run, answer):
     optimizer = ADAPTIVE[name]
-    curvature = np.tile(1 / np.arange(1.0, size + 1)[:, None], RUNS)
+    curvature = np.tile(spectrum(size)[:, None], RUNS)
     curves = textbook.numpy_curve(optimizer, curvature, STEPS, [RATES] * STEPS, float)
 
     def under_vmap():
@@ -43,9 +43,17 @@ def measure_batch(measure, title, name, size, run, answer):
 @pytest.mark.parametrize("name", ADAPTIVE)
 def test_run_batch(measure, name, size):
     settings = fe.kernels.pack(ADAPTIVE[name].replace(lr=lr) for lr in RATES)
-    curvature = 1 / np.arange(1.0, size + 1)[None]
+    curvature = spectrum(size)[None]
     run = partial(fe.kernels.run_batch, settings, curvature, np.ones((1, size)), Q, STEPS)
     measure_batch(measure, "`run_batch`", name, size, run, lambda found: found[0])
+
+
+@pytest.mark.parametrize("size", [case(2, quick=True), 8])
+@pytest.mark.parametrize("name", ADAPTIVE)
+def test_sweep(measure, name, size):
+    problem = fe.Quadratic(spectrum(size))
+    run = partial(fe.sweep, problem, ADAPTIVE[name], Q, over={"lr": RATES}, max_steps=STEPS)
+    measure_batch(measure, "`sweep`", name, size, run, lambda table: table["first"].fillna(-1))
 
 
 TINY = fe.Quadratic([0.001, 0.5]), fe.Adam(lr=5e-7)

@@ -4,15 +4,16 @@ A whole process, from start to exit, beside one that only imports NumPy and Clic
 """
 
 import json
+import os
 import subprocess
 import sys
+import tempfile
 from functools import partial
 
 import pytest
 
 from bench.tools.measuring import Peer
-
-pytestmark = pytest.mark.quick
+from bench.workloads import case
 
 # Each command's arguments, a field of its JSON, and that field's value.
 COMMANDS = {
@@ -25,10 +26,12 @@ COMMANDS = {
 }
 
 
-def python(*arguments):
-    return subprocess.run([sys.executable, *arguments], capture_output=True, check=True)
+def python(*arguments, **variables):
+    command = sys.executable, *arguments
+    return subprocess.run(command, capture_output=True, check=True, env=os.environ | variables)
 
 
+@pytest.mark.quick
 @pytest.mark.parametrize("command", COMMANDS)
 def test_small_question(measure, command):
     arguments, field, value = COMMANDS[command]
@@ -44,11 +47,18 @@ def test_small_question(measure, command):
     )
 
 
-def test_cached_rule(measure):
+@pytest.mark.parametrize("cached", [case(True, quick=True), False], ids=["cached", "first"])
+def test_rule(measure, cached, tmp_path):
     arguments = "steps --curvature 1 --optimizer signdescent --lr 0.001 --q 0.26 --json"
+
+    def run():
+        cache = str(tmp_path) if cached else tempfile.mkdtemp(dir=tmp_path)
+        return python("-m", "fastequiv", *arguments.split(), NUMBA_CACHE_DIR=cache)
+
     measure(
-        "`fastequiv steps` with a rule from Numba's cache",
-        partial(python, "-m", "fastequiv", *arguments.split()),
+        f"`fastequiv steps` with a rule, {'from the cache' if cached else 'compiling it'}",
+        run,
         answer=lambda process: json.loads(process.stdout)["first"],
         expected=491,  # the least t with (1 − t/1000)² ≤ 0.26
+        within=None if cached else 10,
     )

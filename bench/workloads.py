@@ -33,10 +33,14 @@ def case(*values, quick):
     return pytest.param(*values, marks=[pytest.mark.quick] if quick else [])
 
 
-def repeated_spectrum(size):
-    """1/j for j up to 1,000, over and over. Every size then has the same loss ratios, which is
-    what makes a reference in extended precision affordable."""
-    return np.resize(1 / np.arange(1.0, _PERIOD + 1), size)
+def spectrum(size):
+    return 1 / np.arange(1.0, size + 1)
+
+
+def repeated_spectrum(size, period=_PERIOD):
+    """1/j for j up to `period`, over and over. Every size then has the same loss ratios, which
+    is what makes a reference in extended precision affordable."""
+    return np.resize(spectrum(period), size)
 
 
 @cache

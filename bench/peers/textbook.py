@@ -107,3 +107,36 @@ def numba_curve(optimizer, curvature, steps):
             return np.r_[1, sum(pool.map(lambda state: loop(*state, steps), states)) / initial]
 
     return run
+
+
+def _momentum_endpoints(curvature, x0, q, steps, lr, momentum):
+    x, v, level = x0.copy(), np.zeros_like(x0), q * (curvature * x0 * x0).sum()
+    first, last_above = -1, 0
+    for t in range(1, steps + 1):
+        loss = energy = 0.0
+        for j in range(len(x)):
+            # The nudge is far below anything measured, and keeps x and v from going subnormal.
+            v[j] = momentum * v[j] + curvature[j] * x[j] + 1e-100
+            x[j] -= lr * v[j]
+            loss += curvature[j] * x[j] ** 2
+            energy += lr * v[j] ** 2
+        if loss > level:
+            last_above = t
+        elif first < 0:
+            first = t
+        if loss + energy < 1e-6 * level:  # too little is left to swing back
+            break
+    return first, last_above + 1 if last_above < steps else -1
+
+
+def momentum_endpoints(curvature, x0, q, steps, lr, momentum):
+    """Rows of `first` and `sustained`, or -1, for runs that are the columns of `x0`."""
+    loop, runs = _compiled(_momentum_endpoints), zip(x0.T, lr, momentum, strict=True)
+    return np.array([loop(curvature, x.copy(), q, steps, *rest) for x, *rest in runs]).T
+
+
+@cache
+def _compiled(function):
+    import numba
+
+    return numba.njit(function, cache=True)

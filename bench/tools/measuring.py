@@ -14,7 +14,6 @@ from numpy.typing import ArrayLike
 from bench.tools.arithmetic import Arithmetic
 from bench.tools.memory import Memory
 
-TURNS = 3
 _SECONDS_A_TURN = 0.08
 
 
@@ -116,7 +115,7 @@ class Measure:
             if next(rounds) % calls == 0:
                 run_peers()
 
-        turns = TURNS if seconds < 10 else 1
+        turns = 3 if seconds < 1 else 2 if seconds < 5 else 1
         self.benchmark.pedantic(run, setup=before_round, rounds=turns * calls)
         self.row["seconds"] = self.benchmark.stats.stats.min
 
