@@ -1,4 +1,4 @@
-"""Prints the figures of predictors.md: python docs/measure_predictors.py [random] [logs] [models]"""
+"""The figures of predictors.md: python docs/measure_predictors.py [random] [logs] [models]"""
 
 import sys
 
@@ -8,31 +8,33 @@ import fastequiv as fe
 from fastequiv.prediction import METHODS
 
 PLAIN, HEAVY = fe.SGD(lr=0.1), fe.SGD(lr=0.1, momentum=0.9)
-SEED = 20_270
+SEED = 90_417
 
 
-def random_questions(count, rng):
+def random_questions(count, rng, from_ones=False):
     for _ in range(count):
         size = rng.integers(2, 51)
         h = np.exp(rng.uniform(np.log(5e-5), np.log(0.5), size))
         q = np.exp(rng.uniform(np.log(0.001), np.log(0.8)))
-        yield fe.Quadratic.from_shares(h / PLAIN.lr, rng.dirichlet(np.ones(size))), q
+        shares = h if from_ones else rng.dirichlet(np.ones(size))
+        yield fe.Quadratic.from_shares(h / PLAIN.lr, shares), q
 
 
 def random():
-    questions = random_questions(1000, np.random.default_rng(SEED))
-    results = [fe.compare(problem, PLAIN, HEAVY, q, methods=METHODS) for problem, q in questions]
-    for method in METHODS:
-        print(method, [sum(r.verdict[method] is one for r in results) for one in fe.Verdict])
+    for from_ones in (False, True):
+        questions = random_questions(1000, np.random.default_rng(SEED), from_ones)
+        results = [fe.compare(p, PLAIN, HEAVY, q, methods=METHODS) for p, q in questions]
+        for method in METHODS:
+            print(method, [sum(r.verdict[method] is one for r in results) for one in fe.Verdict])
 
 
-def logged(label, noise=0.0, every=1, floor=0.0, smoothing=0.0, pair=(PLAIN, HEAVY), count=200):
+def logged(label, noise=0.0, every=1, floor=0.0, smoothing=0.0, pair=(PLAIN, HEAVY), **kind):
     from scipy.signal import lfilter
 
     rng, (reference, optimizer) = np.random.default_rng([SEED, *label.encode()]), pair
     holds = inside = refused = 0
-    widths = []
-    for problem, q in random_questions(count, rng):
+    count, widths = 200, []
+    for problem, q in random_questions(count, rng, **kind):
         t0, truth = (fe.steps_to(problem, one, q).sustained for one in pair)
         losses = fe.loss_curve(problem, reference, t0 + every - 1)[::every] + floor
         scatter = lfilter(
@@ -52,6 +54,7 @@ def logged(label, noise=0.0, every=1, floor=0.0, smoothing=0.0, pair=(PLAIN, HEA
 
 def logs():
     logged("Clean")
+    logged("Clean, from x0 = 1", from_ones=True)
     logged("Every 10th step", every=10)
     logged("A floor of 0.3", floor=0.3)
     logged("1% noise", noise=0.01)

@@ -114,10 +114,10 @@ def least_squares(features: ArrayLike, targets: ArrayLike) -> tuple[Floats, Floa
     joined = np.column_stack([x, y]).astype(np.float64, copy=False)
     # Neither a rotation of the rows nor one of the columns changes the problem.
     if x.shape[0] > x.shape[1]:
-        joined = np.linalg.qr(joined, mode="r")
+        joined = np.asarray(np.linalg.qr(joined, mode="r"))
         square = joined[:, :-1]
     else:
-        square = np.linalg.qr(joined[:, :-1].T, mode="r").T
+        square = np.transpose(np.linalg.qr(joined[:, :-1].T, mode="r"))
     left, singular, _ = np.linalg.svd(square, full_matrices=False)
     kept = singular > singular[0] * np.finfo(np.float64).eps * max(x.shape) ** 0.5 * 4
     along = left[:, kept].T @ joined[:, -1]

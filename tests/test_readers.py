@@ -90,6 +90,7 @@ def test_logs_without_steps(saved, name):
         ("step;loss\n0;2,500\n1;1,250\n", "decimals or thousands"),
         ("2,5\n1,25\n", "decimal comma"),
         ("epoch,loss\n0,2.5\n1,1.5\n", "counts epochs"),
+        ("batch,loss\n0,2.5\n10,1.5\n", "'batch' may count the steps"),
         ("step,loss\n", "no numbers"),
         ('{"log_history": [', "not valid JSON"),
     ],
@@ -131,6 +132,12 @@ def test_spectra_with_weights(saved, name):
 def test_plain_spectra(saved, text):
     curvature, weights = fe.read_spectrum(saved(text))
     assert (curvature.tolist(), weights) == ([2, 0.5], None)
+
+
+@pytest.mark.parametrize("text", ["eigenvalue,tau\n2,0.5\n1,0.5\n", "1 2.5\n2 0.5\n3 0.1\n"])
+def test_a_column_that_may_be_weights_is_not_guessed_at(saved, text):
+    with pytest.raises(fe.InputError, match="'weights'"):
+        fe.read_spectrum(saved(text))
 
 
 @pytest.mark.parametrize("read", [fe.read_spectrum, fe.read_loss_log])

@@ -121,7 +121,7 @@ class Fit(Tabular):
             return replace(blank, refusal=self.refusal)
         last = round(self.bins.step[-1])
         t0 = goal.steps(self.reference, weights)
-        if t0 > last:
+        if t0 > last and self.spectrum.curve[-1] > goal.level(weights):
             # Noise can hide that the run got there just as the log ended.
             reaching = goal.passing(self.reference, last, 1 - 1e-5)
             if reaching is None:

@@ -12,8 +12,8 @@ from fastequiv.inference.response import error_after, gain, reach
 from fastequiv.optimizers import SGD
 
 _SPACING = np.log(10) / 10
-_REFINEMENTS = 8  # each a third of the spacing before
-_LEAST_ERROR = 1e-5  # of a bin's loss, for the grid's sake
+_REFINEMENTS = 12  # each a third of the spacing before
+_SHORT = 160  # bins
 _WINDOW = 41  # bins over which the noise is taken to be even
 _PLAUSIBLE = 9.0  # the rise in chi-squared at three standard deviations
 
@@ -22,7 +22,7 @@ def losses_by_direction(optimizer: SGD, curvature: Floats, steps: Floats) -> Flo
     """A row for each step and a column for each curvature. Curvature 0 stands for the floor."""
     slope = curvature ** (1 - optimizer.preconditioner) + optimizer.weight_decay
     errors = error_after(settings_of(optimizer), slope * (curvature > 0), steps[:, None])
-    return np.nan_to_num(errors, nan=1e50).clip(-1e50, 1e50) ** 2
+    return np.nan_to_num(errors, nan=1e50).clip(-1e50, 1e50) ** 2  # type: ignore[no-any-return]
 
 
 @dataclass(frozen=True)
@@ -35,6 +35,7 @@ class Spectrum:
     noise: Floats  # the scatter of a bin's loss
     design: Floats  # the least-squares problem, in standard deviations
     observed: Floats
+    directions: int  # how many it takes to fit
 
     @cached_property
     def _reduced(self) -> tuple[Floats, Floats, Floats, float]:
@@ -51,12 +52,12 @@ class Spectrum:
         None if the log rules them out."""
         design, observed, sizes, least = self._reduced
         allowed = self.curvature < steepest
-        force = 1e6 / max(np.abs(row[allowed]) @ self.weights[allowed] + abs(value), 1e-200)
+        force = 1e6 / max(float(np.abs(row[allowed]) @ self.weights[allowed]) + abs(value), 1e-200)
         with np.errstate(over="ignore"):
             design = np.vstack([(force * row / sizes).clip(-1e100, 1e100), design])
         weights, misfit = _nnls(design, np.append(force * value, observed), allowed)
         # Each direction in use has followed some of the noise.
-        allowance = _PLAUSIBLE + np.count_nonzero(self.weights)
+        allowance = _PLAUSIBLE + self.directions
         return weights / sizes if misfit <= least + allowance else None
 
 
@@ -70,7 +71,7 @@ def fit_spectrum(bins: Bins, reference: SGD, steep: bool = False) -> Spectrum:
     for level in range(1, _REFINEMENTS + 1):
         weights, misfit = _nnls(*_problem(bins, columns, errors))
         curve, used = columns @ weights, weights > 0
-        if misfit > 0.9 * before or (np.abs(curve - bins.loss) < _LEAST_ERROR * bins.scale).all():
+        if misfit > 0.9 * before or (np.abs(curve - bins.loss) < _grain(bins) * bins.scale).all():
             break
         centres, before = curvature[used & (curvature > 0)], misfit
         gaps = np.interp(centres, coarse, np.gradient(np.log(coarse))) / 3**level
@@ -81,7 +82,23 @@ def fit_spectrum(bins: Bins, reference: SGD, steep: bool = False) -> Spectrum:
     noise, errors = _errors(bins, curve, int(used.sum()))
     design, observed = _problem(bins, columns, errors)
     weights = _without_stray_tops(curvature, design, observed)
-    return Spectrum(curvature, weights, columns @ weights, noise, design, observed)
+    directions = int(np.count_nonzero(weights))
+    if len(curve) <= _SHORT and directions:
+        weights = _spread_out(curvature, weights, design, observed)
+    return Spectrum(curvature, weights, columns @ weights, noise, design, observed, directions)
+
+
+def _grain(bins: Bins) -> float:
+    """The least relative error of a bin. A short log needs all its digits, and costs little."""
+    return 1e-8 if len(bins.loss) <= _SHORT else 1e-5
+
+
+def _spread_out(curvature: Floats, weights: Floats, design: Floats, observed: Floats) -> Floats:
+    """Many spectra fit a short log. Least squares picks one of a few directions, which swing
+    together under momentum as a real one's do not; a slight ridge picks an even one."""
+    ridge = np.eye(len(weights))[1:] / weights.sum()
+    allowed = curvature <= curvature[weights > 0].max()
+    return _nnls(np.vstack([design, ridge]), np.append(observed, 0 * weights[1:]), allowed)[0]
 
 
 def _without_stray_tops(curvature: Floats, design: Floats, observed: Floats) -> Floats:
@@ -146,7 +163,7 @@ def _errors(bins: Bins, curve: Floats, directions: int) -> tuple[Floats, Floats]
     # Residuals that move together, as in a smoothed log, count as fewer.
     together = (2 * whole / scatter - 1).clip(1, 25)
     whole = np.max([scatter, whole * together, _local_mean(residuals**2, _WINDOW // 5 + 1)], axis=0)
-    errors = np.maximum(unit * np.sqrt(whole * spare), _LEAST_ERROR * level)
+    errors = np.maximum(unit * np.sqrt(whole * spare), _grain(bins) * level)
     return unit * np.sqrt(scatter * spare), errors
 
 

@@ -73,7 +73,7 @@ def _columns(found: Any) -> Sequence[Column]:
         raise InputError(f"it must hold a column or a table of numbers, got shape {table.shape}")
     table = table.reshape(len(table), -1)
     by_column = table if len(table) == 2 < table.shape[1] else table.T
-    return [Column(str(index), cells) for index, cells in enumerate(by_column[:1000], 1)]  # type: ignore[arg-type]
+    return [Column(str(index), cells) for index, cells in enumerate(by_column[:1000], 1)]
 
 
 def _matching(columns: Sequence[Column], pattern: str) -> list[Column]:
@@ -111,7 +111,21 @@ def _step_column(columns: Sequence[Column], name: str | None, every: int | None)
     if len(columns) in (2, 3) and columns[-1].name == str(len(columns)):
         # No header: step and loss, or TensorBoard's time, step and value.
         return columns[-2] if len(columns) == 2 or _is_clock_time(columns[0]) else None
+    if every is None and (counters := [one for one in columns if _counts_in_strides(one)]):
+        raise InputError(
+            f"column {counters[0].name!r} may count the steps: say so with step_column "
+            "(--step-column), or give every (--every), the steps between rows"
+        )
     return None
+
+
+def _counts_in_strides(column: Column) -> bool:
+    """Whether it begins with whole numbers that rise, other than by one a row."""
+    first = [str(cell).removesuffix(".0") for cell in column.cells[:10]]
+    if _matching([column], _BOOKKEEPING) or not all(re.fullmatch(r"\d{1,18}", c) for c in first):
+        return False
+    strides = np.diff(list(map(int, first)))
+    return bool((strides > 0).all() and (strides > 1).any())
 
 
 def _is_clock_time(column: Column) -> bool:
@@ -146,7 +160,7 @@ def _in_order(steps: Integers, losses: Floats, loss: Column, rows: np.ndarray) -
             f"{loss.place(rows[later])}: step {steps[later]:,} already has another loss; "
             "the log joins several runs, or one that was resumed, so keep one row a step"
         )
-    return order[np.append(True, ~again)]
+    return order[np.append(True, ~again)]  # type: ignore[no-any-return]
 
 
 def _notes(columns: Sequence[Column]) -> tuple[str, ...]:

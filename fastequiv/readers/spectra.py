@@ -10,7 +10,7 @@ from fastequiv.eigen import density, real_array
 from fastequiv.readers.cells import Column
 from fastequiv.readers.files import PathLike, contents, is_records, listed, record_columns
 
-_WEIGHTS = r".*(weight|multiplicit).*|density|counts?|mass|w"
+_WEIGHTS = r".*(weight|multiplicit).*|density|counts?|mass|prob.*|w"
 _NODES = r".*(eig|node|curvature|ritz|lambda|spectrum).*|e?val(ue)?s?|λ"
 _NEITHER = r"|index|unnamed: 0|i|j|rank|run|.*vec.*"
 
@@ -41,7 +41,8 @@ def _roles(names: list[str]) -> tuple[str, str | None]:
     weights = [name for name in names if _is(_WEIGHTS, name)]
     rest = [name for name in names if name not in weights and not _is(_NEITHER, name)]
     nodes = [name for name in rest if _is(_NODES, name)] or rest
-    if len(nodes) != 1 or len(weights) > 1:
+    # Numbers under an unknown name could be the weights.
+    if len(nodes) != 1 or len(weights) > 1 or (len(rest) > 1 and not weights):
         raise InputError(
             "it must name one set of 'eigenvalues' and at most one of 'weights', "
             f"got {listed(names)}"
@@ -58,7 +59,9 @@ def _from_columns(columns: tuple[Column, ...]) -> tuple[Any, Any]:
     rows = np.arange(len(columns[0].cells)) if columns else np.arange(0)
     if [one.name for one in columns] == [str(n + 1) for n in range(len(columns))] and columns:
         return _from_array(np.column_stack([one.numbers(rows) for one in columns]))
-    nodes, weights = _roles([one.name for one in columns])
+    nodes, weights = _roles(
+        [one.name for one in columns if one.is_numeric() or _is(_WEIGHTS, one.name)]
+    )
     named = {one.name.lower(): one for one in columns}
     values = named[nodes.lower()].numbers(rows)
     if weights is None:
