@@ -10,11 +10,11 @@ typedef struct {
     double rate, eps, gain, shrink;
 } scalar_tick;
 
-INLINE void advance_block(variant v, bool decays, bool weighted, const hyper *h,
+INLINE void advance_block(variant v, int rows, bool decays, bool weighted, const hyper *h,
                           const scalar_tick *ticks, int steps, const fe_problems *p,
                           const fe_state *state, int64_t begin, int64_t end, vec *losses) {
     vec curvature[ROWS], weight[ROWS], optimum[ROWS], e[ROWS], g[ROWS], slot[ROWS][MAX_SLOTS];
-    UNROLL for (int row = 0; row < ROWS; row++) {
+    UNROLL for (int row = 0; row < rows; row++) {
         int64_t at = begin + row * LANES;
         curvature[row] = load(p->curvature, at, end);
         weight[row] = weighted && p->multiplicity ? load(p->multiplicity, at, end) : splat(1);
@@ -28,14 +28,14 @@ INLINE void advance_block(variant v, bool decays, bool weighted, const hyper *h,
         tick now = {splat(ticks[t].rate), splat(ticks[t].eps), splat(ticks[t].gain),
                     splat(ticks[t].shrink)};
         vec loss = losses[t];
-        UNROLL for (int row = 0; row < ROWS; row++) {
+        UNROLL for (int row = 0; row < rows; row++) {
             e[row] = take_step(v, e[row], optimum[row], g[row], decays, slot[row], h, &now);
             g[row] = curvature[row] * e[row];
             loss = madd(weighted ? weight[row] * g[row] : g[row], e[row], loss);
         }
         losses[t] = loss;
     }
-    UNROLL for (int row = 0; row < ROWS; row++) {
+    UNROLL for (int row = 0; row < rows; row++) {
         int64_t at = begin + row * LANES;
         store(state->e, at, end, e[row]);
         UNROLL for (int s = 0; s < v.slots; s++)
@@ -43,28 +43,43 @@ INLINE void advance_block(variant v, bool decays, bool weighted, const hyper *h,
     }
 }
 
-INLINE void advance(variant v, const fe_state *state, const fe_problems *p, int64_t begin,
+/* Returns whether the ticks have stopped changing. */
+INLINE bool fill_ticks(variant v, clocks *clock, const hyper *h, const double *factors, int length,
+                       scalar_tick *ticks) {
+    fe_clock before = first_lane(*clock);
+    for (int t = 0; t < length; t++) {
+        tick now = next_tick(v, clock, h, splat(factors ? factors[t] : 1));
+        ticks[t] = (scalar_tick){now.rate[0], now.eps[0], now.gain[0], now.shrink[0]};
+    }
+    return !factors && before.step > 0 && h->lr_decay[0] == 0 &&
+           before.correction1 == clock->correction1[0] && before.correction2 == clock->correction2[0];
+}
+
+INLINE void advance(variant v, const fe_state *s, const fe_problems *p, int64_t begin,
                     int64_t end, const double *factors, int64_t steps, double *losses) {
-    const hyper h = spread_settings(state->settings);
-    clocks lanes = spread_clock(state->clock);
+    const hyper h = spread_settings(s->settings);
+    clocks lanes = spread_clock(s->clock);
     bool decays = v.options & DECOUPLED;
-    bool general = p->multiplicity || (!decays && state->settings->weight_decay != 0);
+    bool general = p->multiplicity || (!decays && s->settings->weight_decay != 0);
+    scalar_tick ticks[TILE];
+    bool settled = false;
     for (int64_t done = 0; done < steps; done += TILE) {
         int length = (int)lesser(TILE, steps - done);
-        scalar_tick ticks[TILE];
+        /* Once the bias corrections have converged, one tile's ticks serve for all. */
+        if (settled) lanes.step += (double)length;
+        else settled = fill_ticks(v, &lanes, &h, factors ? factors + done : NULL, length, ticks);
         vec sums[TILE];
-        for (int t = 0; t < length; t++) {
-            tick now = next_tick(v, &lanes, &h, splat(factors ? factors[done + t] : 1));
-            ticks[t] = (scalar_tick){now.rate[0], now.eps[0], now.gain[0], now.shrink[0]};
-            sums[t] = splat(0);
-        }
+        for (int t = 0; t < length; t++) sums[t] = splat(0);
         for (int64_t at = begin; at < end; at += BLOCK) {
-            if (general) advance_block(v, true, true, &h, ticks, length, p, state, at, end, sums);
-            else advance_block(v, decays, false, &h, ticks, length, p, state, at, end, sums);
+            /* A tiny run waits on its own latency, and rows of padding would only add to that. */
+            bool tiny = end - at <= LANES;
+            if (general) advance_block(v, ROWS, true, true, &h, ticks, length, p, s, at, end, sums);
+            else if (tiny) advance_block(v, 1, decays, false, &h, ticks, length, p, s, at, end, sums);
+            else advance_block(v, ROWS, decays, false, &h, ticks, length, p, s, at, end, sums);
         }
         for (int t = 0; t < length; t++) losses[done + t] = 0.5 * total(sums[t]);
     }
-    *state->clock = first_lane(lanes);
+    *s->clock = first_lane(lanes);
 }
 
 INLINE void update(variant v, const fe_settings *settings, fe_clock *clock, double *e,

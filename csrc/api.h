@@ -88,8 +88,9 @@ void fe_watch(const double *ratios, const double *doubt, int64_t steps, double i
 int fe_run_lanes(const fe_problems *problems, const fe_question *questions, fe_marks *marks,
                  int64_t count, int64_t horizon, int sustained, fe_poll poll);
 
-/* A twin starts this factor further out; its run is in doubt by this many times their gap. */
-extern const double fe_twin_factor, fe_doubt_factor;
+/* A twin starts this factor further out; its run is in doubt by this many times their gap, unless
+   it is quiet: below this fraction of the threshold. */
+extern const double fe_twin_factor, fe_doubt_factor, fe_quiet_fraction;
 
 /* Answers linear questions without stepping. A horizon of INT64_MAX means all time. With
    `impatient`, it leaves a question unfinished once stepping would be cheaper. */

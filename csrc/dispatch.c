@@ -1,7 +1,7 @@
 /* The entry points: pick the instruction set, flush subnormals, and restore the caller's mode. */
 #include "common.h"
 
-const double fe_twin_factor = 1 + 0x1p-45, fe_doubt_factor = 4;
+const double fe_twin_factor = 1 + 0x1p-45, fe_doubt_factor = 4, fe_quiet_fraction = 0.125;
 
 extern const kernel_table avx512_kernels, avx2_kernels, baseline_kernels;
 static const kernel_table *usable[3], *active;

@@ -22,9 +22,9 @@ static const char *const rule_names[] = {RULES(RULE_NAME)};
                               const double *optimum, const double *g, int64_t size, double f) {   \
         update(name, s, clock, e, slot, optimum, g, size, f);                                     \
     }                                                                                             \
-    static void name##_lanes(bool general, group *const *groups, int count, int64_t size,         \
-                             double horizon) {                                                    \
-        step_groups(name, general, groups, count, size, horizon);                                 \
+    static void name##_lanes(bool general, bool twinned, group *const *groups, int count,         \
+                             int64_t size) {                                                      \
+        step_groups(name, general, twinned, groups, count, size);                                 \
     }
 VARIANTS(COMPILE)
 
@@ -72,8 +72,8 @@ static int run_lanes(const fe_problems *p, const fe_question *questions, fe_mark
     for (int64_t begin = 0, end = 0; begin < count && outcome == FE_DONE; begin = end) {
         const compiled *v = variant_for(&questions[begin].settings);
         while (end < count && variant_for(&questions[end].settings) == v) end++;
-        outcome = fill_lanes(v->lanes, p, questions + begin, marks + begin, end - begin, horizon,
-                             sustained, pace);
+        batch runs = {v->lanes, p, questions + begin, marks + begin, end - begin, horizon, pace};
+        outcome = run_batch(&runs, sustained);
     }
     return outcome;
 }

@@ -1,51 +1,90 @@
-/* Many small runs: each lane holds a run and its twin, and takes a new run when that one ends. */
+/* Many small runs: each lane holds a run, and takes a new one when that ends. */
 #pragma once
 
 #include "rules.h"
 #include "watch.h"
 
 /* Several groups of lanes step side by side, since one alone would wait on its own results. */
-enum { GROUPS = 4, LANE_TILE = 32, IDLE = -1 };
+enum { MOST_GROUPS = 8, LANE_TILE = 32, IDLE = -1 };
 
 typedef struct {
-    vec curvature, multiplicity, optimum;
-    vec e[2], slot[2][MAX_SLOTS]; /* the run and its twin */
+    vec curvature, e, slot[MAX_SLOTS];
+    vec twin_e, twin_slot[MAX_SLOTS];
+    vec multiplicity, optimum;
 } coordinate;
 
 typedef struct {
     hyper h;
     clocks clock;
     watcher w;
-    vec loss_to_ratio;
+    vec loss_to_ratio, peak; /* the highest ratio in the last tile */
+    vec losses[LANE_TILE], twin_losses[LANE_TILE];
     int64_t run[LANES];
     coordinate *coordinates;
 } group;
 
-INLINE void step_group(variant v, bool general, group *lanes, int64_t size, vec horizon) {
-    const hyper h = lanes->h;
-    tick now = next_tick(v, &lanes->clock, &h, splat(1));
-    vec loss[2] = {{0}};
-    for (coordinate *c = lanes->coordinates; c < lanes->coordinates + size; c++) {
-        UNROLL for (int twin = 0; twin < 2; twin++) {
-            vec e = take_step(v, c->e[twin], c->optimum, c->curvature * c->e[twin],
-                              general || v.options & DECOUPLED, c->slot[twin], &h, &now);
-            vec g = c->curvature * e;
-            loss[twin] = madd(general ? c->multiplicity * g : g, e, loss[twin]);
-            c->e[twin] = e;
-        }
-    }
-    vec ratio = loss[0] * lanes->loss_to_ratio;
-    vec doubt = fe_doubt_factor * magnitude(ratio - loss[1] * lanes->loss_to_ratio);
-    watch_step(&lanes->w, lanes->clock.step, ratio, doubt, lanes->clock.step <= horizon);
+INLINE vec step_coordinate(variant v, bool general, const coordinate *c, vec *e, vec *slot,
+                           const hyper *h, const tick *now, vec loss) {
+    vec curvature = c->curvature;
+    vec moved = take_step(v, *e, c->optimum, curvature * *e, general || v.options & DECOUPLED, slot,
+                          h, now);
+    *e = moved;
+    return madd(general ? c->multiplicity * (curvature * moved) : curvature * moved, moved, loss);
 }
 
-INLINE void step_groups(variant v, bool general, group *const *groups, int count, int64_t size,
-                        double horizon) {
+INLINE void step_group(variant v, bool general, bool twinned, group *lanes, clocks *clock,
+                       coordinate *coordinates, int64_t size, int t) {
+    const hyper h = lanes->h;
+    tick now = next_tick(v, clock, &h, splat(1));
+    vec loss = {0}, twin = {0};
+    _Pragma("GCC unroll 2") for (int64_t j = 0; j < size; j++) {
+        coordinate *c = &coordinates[j];
+        loss = step_coordinate(v, general, c, &c->e, c->slot, &h, &now, loss);
+        if (twinned) twin = step_coordinate(v, general, c, &c->twin_e, c->twin_slot, &h, &now, twin);
+    }
+    lanes->losses[t] = loss;
+    if (twinned) lanes->twin_losses[t] = twin;
+}
+
+INLINE void step_tile(variant v, bool general, bool twinned, group *const *groups, int count,
+                      int64_t size) {
     for (int t = 0; t < LANE_TILE; t++)
-        for (int i = 0; i < count; i++) {
-            if (general) step_group(v, true, groups[i], size, splat(horizon));
-            else step_group(v, false, groups[i], size, splat(horizon));
-        }
+        for (group *const *lanes = groups; lanes < groups + count; lanes++)
+            step_group(v, general, twinned, *lanes, &(*lanes)->clock, (*lanes)->coordinates, size, t);
+}
+
+/* A lone group of two coordinates waits on latency alone, so it is kept in registers. */
+INLINE void step_pair(variant v, group *lanes) {
+    coordinate pair[2] = {lanes->coordinates[0], lanes->coordinates[1]};
+    clocks clock = lanes->clock;
+    for (int t = 0; t < LANE_TILE; t++) step_group(v, false, true, lanes, &clock, pair, 2, t);
+    lanes->coordinates[0] = pair[0], lanes->coordinates[1] = pair[1], lanes->clock = clock;
+}
+
+typedef void group_stepper(bool general, bool twinned, group *const *, int count, int64_t size);
+
+INLINE void step_groups(variant v, bool general, bool twinned, group *const *groups, int count,
+                        int64_t size) {
+    if (general) step_tile(v, true, twinned, groups, count, size);
+    else if (twinned && count == 1 && size == 2) step_pair(v, groups[0]);
+    else if (twinned) step_tile(v, false, true, groups, count, size);
+    else step_tile(v, false, false, groups, count, size);
+}
+
+static void watch_tile(group *lanes, bool twinned, double horizon) {
+    /* Overflow, once it has happened, stays to the end of the tile. */
+    vec last = lanes->losses[LANE_TILE - 1], peak = {0};
+    for (int t = 0; t < LANE_TILE; t++) peak = larger(peak, lanes->losses[t]);
+    lanes->peak = choose(last < INFINITY, peak * lanes->loss_to_ratio, splat(INFINITY));
+    watcher w = lanes->w;
+    vec step = lanes->clock.step - (double)LANE_TILE;
+    for (int t = 0; twinned && t < LANE_TILE; t++) {
+        vec ratio = lanes->losses[t] * lanes->loss_to_ratio;
+        vec gap = magnitude(ratio - lanes->twin_losses[t] * lanes->loss_to_ratio);
+        step += 1;
+        watch_step(&w, step, ratio, fe_doubt_factor * gap, step <= horizon);
+    }
+    lanes->w = w;
 }
 
 static void start_run(group *lanes, int lane, const fe_problems *p, const fe_question *question) {
@@ -62,61 +101,92 @@ static void start_run(group *lanes, int lane, const fe_problems *p, const fe_que
         c->curvature[lane] = p->curvature[at];
         c->multiplicity[lane] = p->multiplicity ? p->multiplicity[at] : 1;
         c->optimum[lane] = p->optimum ? p->optimum[at] : 0;
-        c->e[0][lane] = p->start[at];
-        c->e[1][lane] = p->start[at] * fe_twin_factor;
-        for (int s = 0; s < MAX_SLOTS; s++) c->slot[0][s][lane] = c->slot[1][s][lane] = 0;
+        c->e[lane] = p->start[at];
+        c->twin_e[lane] = p->start[at] * fe_twin_factor;
+        for (int s = 0; s < MAX_SLOTS; s++) c->slot[s][lane] = c->twin_slot[s][lane] = 0;
     }
 }
 
-static bool has_ended(const group *lanes, int lane, int64_t horizon, bool sustained) {
-    return lanes->clock.step[lane] >= (double)horizon || isfinite(lanes->w.diverged[lane]) ||
-           (!sustained && isfinite(lanes->w.first[lane]));
+/* Questions that are all of the variant that `step` was compiled for. */
+typedef struct {
+    group_stepper *step;
+    const fe_problems *problems;
+    const fe_question *questions;
+    fe_marks *marks;
+    int64_t count, horizon;
+    pacer *pace;
+} batch;
+
+/* How far a pass takes the runs that are not yet judged through the horizon. */
+typedef enum {
+    UNTIL_FIRST,
+    UNTIL_QUIET,
+    WHILE_QUIET, /* without twins, which halves the work; only checks that the quiet lasts */
+    TO_THE_END
+} pass;
+
+/* Whether the lane's run is over for this pass; if so, updates its marks. */
+static bool ends(const group *lanes, int lane, pass pass, int64_t horizon, fe_marks *m) {
+    int64_t step = (int64_t)lanes->clock.step[lane];
+    bool quiet = lanes->peak[lane] <= fe_quiet_fraction * lanes->w.threshold[lane];
+    if (pass == WHILE_QUIET) {
+        if (quiet && step >= horizon) m->through = horizon;
+        return step >= horizon || (!quiet && step > m->through);
+    }
+    bool early = pass == UNTIL_FIRST ? isfinite(lanes->w.first[lane])
+                                     : pass == UNTIL_QUIET && quiet && step < horizon / 4;
+    if (!early && step < horizon && !isfinite(lanes->w.diverged[lane])) return false;
+    end_watch(&lanes->w, lane, lesser(step, horizon), m);
+    return true;
 }
 
-typedef void group_stepper(bool, group *const *, int, int64_t, double);
-
-/* Runs questions[0..count), which must all be of the variant that `step` was compiled for. */
-static int fill_lanes(group_stepper *step, const fe_problems *p, const fe_question *questions,
-                      fe_marks *marks, int64_t count, int64_t horizon, bool sustained,
-                      pacer *pace) {
-    size_t bytes = GROUPS * (size_t)p->size * sizeof(coordinate);
-    coordinate *coordinates = allocate_vectors(bytes);
-    if (!coordinates) return FE_OUT_OF_MEMORY;
-    memset(coordinates, 0, bytes);
-    group groups[GROUPS] = {0};
-    for (int i = 0; i < GROUPS; i++) {
-        groups[i].coordinates = coordinates + i * p->size;
-        for (int lane = 0; lane < LANES; lane++) groups[i].run[lane] = IDLE;
-    }
-    bool general = p->multiplicity;
-    int64_t next = 0;
-    int busy_count;
-    do {
-        group *busy[GROUPS];
-        busy_count = 0;
-        for (group *lanes = groups; lanes < groups + GROUPS; lanes++) {
+static bool run_pass(const batch *b, pass pass, group *groups, int group_count) {
+    const fe_problems *p = b->problems;
+    bool general = p->multiplicity, twinned = pass != WHILE_QUIET;
+    for (int64_t next = 0;;) {
+        group *busy[MOST_GROUPS];
+        int count = 0;
+        for (group *lanes = groups; lanes < groups + group_count; lanes++) {
             bool any = false;
             for (int lane = 0; lane < LANES; lane++) {
                 int64_t *run = &lanes->run[lane];
-                if (*run != IDLE && has_ended(lanes, lane, horizon, sustained)) {
-                    marks[*run] = FRESH_MARKS;
-                    int64_t through = lesser((int64_t)lanes->clock.step[lane], horizon);
-                    end_watch(&lanes->w, lane, through, &marks[*run]);
-                    *run = IDLE;
-                }
-                if (*run == IDLE && next < count) {
-                    const fe_settings *s = &questions[next].settings;
+                if (*run != IDLE && ends(lanes, lane, pass, b->horizon, &b->marks[*run])) *run = IDLE;
+                for (; *run == IDLE && next < b->count; next++) {
+                    if (b->marks[next].through >= b->horizon) continue;
+                    const fe_settings *s = &b->questions[next].settings;
                     general |= s->weight_decay != 0 && s->decoupled_weight_decay == 0;
-                    start_run(lanes, lane, p, &questions[next]);
-                    *run = next++;
+                    start_run(lanes, lane, p, &b->questions[*run = next]);
                 }
                 any |= *run != IDLE;
             }
-            if (any) busy[busy_count++] = lanes;
+            if (any) busy[count++] = lanes;
         }
-        step(general, busy, busy_count, p->size, (double)horizon);
-    } while (busy_count &&
-             keep_going(pace, busy_count * p->size * LANE_TILE, (int64_t)groups->clock.step[0]));
-    free(coordinates);
-    return busy_count ? FE_INTERRUPTED : FE_DONE;
+        if (!count) return true;
+        b->step(general, twinned, busy, count, p->size);
+        for (int i = 0; i < count; i++) watch_tile(busy[i], twinned, (double)b->horizon);
+        if (!keep_going(b->pace, count * p->size * LANE_TILE, (int64_t)busy[0]->clock.step[0]))
+            return false;
+    }
+}
+
+static int run_batch(const batch *b, bool sustained) {
+    int64_t size = b->problems->size;
+    int group_count = (int)lesser(size < 4 ? MOST_GROUPS : MOST_GROUPS / 2, (b->count - 1) / LANES + 1);
+    size_t bytes = (size_t)group_count * (sizeof(group) + (size_t)size * sizeof(coordinate));
+    group *groups = allocate_vectors(bytes);
+    if (!groups) return FE_OUT_OF_MEMORY;
+    memset(groups, 0, bytes);
+    for (int i = 0; i < group_count; i++) {
+        groups[i].coordinates = (coordinate *)(groups + group_count) + i * size;
+        for (int lane = 0; lane < LANES; lane++) groups[i].run[lane] = IDLE;
+    }
+    for (int64_t i = 0; i < b->count; i++) b->marks[i] = FRESH_MARKS;
+
+    /* With few rows the twins fit in the time spent waiting, so resting them would gain nothing. */
+    pass first = !sustained ? UNTIL_FIRST : group_count * size < 4 ? TO_THE_END : UNTIL_QUIET;
+    bool finished = true;
+    for (pass pass = first; finished && pass <= (sustained ? TO_THE_END : UNTIL_FIRST); pass++)
+        finished = run_pass(b, pass, groups, group_count);
+    free(groups);
+    return finished ? FE_DONE : FE_INTERRUPTED;
 }

@@ -45,7 +45,7 @@ static void normals(uint64_t key, uint64_t first, double *numbers, int64_t count
     for (int lane = 0; lane < LANES; lane++) counter[lane] += (first + (uint64_t)lane) * stride;
     for (int64_t at = 0; at < count; at += LANES, counter += LANES * stride) {
         bits random = scrambled(counter);
-        vec radius = root(-2 * logarithm(uniform(random >> 32)));
+        vec radius = root_plus(-2 * logarithm(uniform(random >> 32)), splat(0));
         store(numbers, at, count, radius * sine((uniform(random) - 0.5) * M_PI));
     }
 }

@@ -29,10 +29,10 @@ typedef struct {
 /* A rule updates its slots and returns the direction d of the step x <- x - rate * d. */
 typedef vec rule_function(vec g, vec *slot, const hyper *h, const tick *now, int options);
 
-INLINE vec average(vec mean, vec x, vec keep) { return madd(1 - keep, x - mean, mean); }
-INLINE vec average_square(vec mean, vec x, vec keep) {
-    return madd((1 - keep) * x, x, keep * mean);
-}
+/* Keeps a sum of squares positive, so that with eps = 0 a zero gradient does not give 0 / 0. */
+static const double LEAST_SQUARE = 0x1p-1000;
+
+INLINE vec faded(vec square, vec keep) { return madd(keep, square, splat(LEAST_SQUARE)); }
 
 INLINE vec sgd(vec g, vec *slot, const hyper *h, const tick *now, int options) {
     if (!(options & MOMENTUM)) return g;
@@ -40,27 +40,28 @@ INLINE vec sgd(vec g, vec *slot, const hyper *h, const tick *now, int options) {
     return options & NESTEROV ? madd(h->momentum, slot[0], g) : slot[0];
 }
 
+/* Keeps decaying sums in place of averages; the bias corrections divide by the sums of weights. */
 INLINE vec adam(vec g, vec *slot, const hyper *h, const tick *now, int options) {
-    slot[0] = average(slot[0], g, h->beta1);
-    vec square = slot[1] = average_square(slot[1], g, h->beta2);
+    slot[0] = madd(h->beta1, slot[0], g);
+    vec square = slot[1] = madd(g, g, faded(slot[1], h->beta2));
     if (options & AMSGRAD) square = slot[2] = larger(slot[2], square);
-    return slot[0] / (root(square) + now->eps);
+    return slot[0] / root_plus(square, now->eps);
 }
 
 INLINE vec rmsprop(vec g, vec *slot, const hyper *h, const tick *now, int options) {
-    vec square = slot[0] = average_square(slot[0], g, h->alpha);
+    vec square = slot[0] = madd((1 - h->alpha) * g, g, faded(slot[0], h->alpha));
     if (options & CENTERED) {
-        slot[1] = average(slot[1], g, h->alpha);
-        square = larger(madd(-slot[1], slot[1], square), splat(0));
+        slot[1] = madd(1 - h->alpha, g - slot[1], slot[1]);
+        square = larger(madd(-slot[1], slot[1], square), splat(LEAST_SQUARE));
     }
-    vec scaled = g / (root(square) + now->eps);
+    vec scaled = g / root_plus(square, now->eps);
     return sgd(scaled, slot + (options & CENTERED ? 2 : 1), h, now, options);
 }
 
 INLINE vec adagrad(vec g, vec *slot, const hyper *h, const tick *now, int options) {
     (void)options;
     slot[0] = madd(g, g, slot[0]);
-    return g / (root(slot[0] + h->initial_accumulator_value) + now->eps);
+    return g / root_plus(slot[0] + (h->initial_accumulator_value + LEAST_SQUARE), now->eps);
 }
 
 /* Each rule, with the options that it always has. */
@@ -102,14 +103,12 @@ INLINE tick next_tick(variant v, clocks *clock, const hyper *h, vec factor) {
     now.gain = choose(clock->step == 0, splat(1), 1 - h->dampening);
     if (v.options & RATE_DECAY) now.rate /= madd(clock->step, h->lr_decay, splat(1));
     if (v.options & BIAS_CORRECTED) {
-        clock->correction1 = average(clock->correction1, splat(1), h->beta1);
-        clock->correction2 = average(clock->correction2, splat(1), h->beta2);
-        vec scale = exact_root(clock->correction2);
+        clock->correction1 = madd(h->beta1, clock->correction1, splat(1));
+        clock->correction2 = madd(h->beta2, clock->correction2, splat(1));
+        vec scale = root_plus(clock->correction2, splat(0));
         now.rate *= scale / clock->correction1;
         now.eps *= scale;
     }
-    /* With eps = 0, a gradient that is zero, or whose square underflows, must not give 0 / 0. */
-    now.eps = larger(now.eps, splat(0x1p-500));
     clock->step += 1;
     return now;
 }

@@ -56,19 +56,19 @@ INLINE vec fused_madd(vec a, vec b, vec c) {
 }
 #endif
 
+/* sqrt(x) + addend, for x > 0. */
 #if defined(__AVX512F__)
-/* Refines a 14-bit estimate to within an ulp, which leaves the divider free to divide. */
-INLINE vec root(vec x) {
-    vec inverse = _mm512_rsqrt14_pd(x + 0x1p-1022);
-    vec guess = x * inverse, half_inverse = 0.5 * inverse;
-    vec error = madd(-guess, half_inverse, splat(0.5));
-    guess = madd(guess, error, guess);
-    half_inverse = madd(half_inverse, error, half_inverse);
-    return madd(madd(-guess, guess, x), half_inverse, guess);
+/* Corrects a 14-bit estimate by the series of 1 / sqrt(1 - error), to about an ulp. This leaves
+   the divider free to divide. */
+INLINE vec root_plus(vec x, vec addend) {
+    vec inverse = _mm512_rsqrt14_pd(x), guess = x * inverse;
+    vec error = madd(-guess, inverse, splat(1));
+    vec series = madd(madd(splat(5.0 / 16), error, splat(3.0 / 8)), error, splat(0.5));
+    return madd(guess * error, series, guess + addend);
 }
 INLINE double total(vec x) { return _mm512_reduce_add_pd(x); }
 #else
-#define root exact_root
+INLINE vec root_plus(vec x, vec addend) { return exact_root(x) + addend; }
 INLINE double total(vec x) {
     double sum = x[0];
     UNROLL for (int lane = 1; lane < LANES; lane++) sum += x[lane];

@@ -11,16 +11,17 @@ typedef struct {
 
 static const fe_marks FRESH_MARKS = {-1, 0, -1, -1, 0, 0};
 
+/* A run far below the threshold is not in doubt, whatever its twin does, so the twin can rest. */
 INLINE void watch_step(watcher *w, vec step, vec ratio, vec doubt, mask counts) {
     vec never = splat(INFINITY);
-    counts &= step < w->diverged;
     mask below = ratio <= w->threshold;
-    mask doubtful = counts & (magnitude(ratio - w->threshold) <= doubt);
+    mask near = (ratio > fe_quiet_fraction * w->threshold) | (w->last_above == step - 1);
+    mask doubtful = counts & near & (magnitude(ratio - w->threshold) <= doubt);
     w->first = smaller(w->first, choose(counts & below, step, never));
     w->last_above = choose(counts & ~below, step, w->last_above);
     w->first_doubt = smaller(w->first_doubt, choose(doubtful, step, never));
     w->last_doubt = choose(doubtful, step, w->last_doubt);
-    w->diverged = choose(counts & ~(ratio < w->ceiling), step, w->diverged);
+    w->diverged = smaller(w->diverged, choose(counts & ~(ratio < w->ceiling), step, never));
 }
 
 static void resume_watch(watcher *w, int lane, double threshold, double initial_loss,

@@ -96,6 +96,11 @@ def instance(name: str, value: object, kind: type, example: str) -> None:
         raise InputError(f"{name} must be something like {example}, got {shown(value)}")
 
 
+def _is_masked(values: Any) -> bool:
+    """NumPy's own test would load `numpy.ma`, which takes longer than a small question."""
+    return isinstance(values, np.ndarray) and bool(np.any(getattr(values, "mask", False)))
+
+
 def _array(name: str, values: Any) -> NDArray[Any]:
     if isinstance(values, range) and len(values) > MAX_SIZE:
         raise InputError(f"{name} may hold at most {MAX_SIZE:,} values, got {len(values):,}")
@@ -105,7 +110,7 @@ def _array(name: str, values: Any) -> NDArray[Any]:
             array = array.astype(np.float64)
     except (TypeError, ValueError, OverflowError, RuntimeError) as error:
         raise InputError(f"{name} must hold real numbers, got {shown(values)}: {error}") from None
-    if array.dtype.kind not in "iuf" or np.ma.is_masked(values):
+    if array.dtype.kind not in "iuf" or _is_masked(values):
         raise InputError(f"{name} must hold real numbers, got {shown(values)}")
     if array.ndim > 1:
         raise InputError(f"{name} must be a number or a flat sequence, got shape {array.shape}")

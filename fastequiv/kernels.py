@@ -26,7 +26,17 @@ from fastequiv import checks
 from fastequiv.checks import FINITE, FRACTION, NON_NEGATIVE, Floats, InputError, Integers
 from fastequiv.engine import stepping
 from fastequiv.engine.jit.bridge import c_slots, c_update
-from fastequiv.engine.native import RULES, SETTINGS, doubles, ffi, lib, records, settings_of
+from fastequiv.engine.lanes import variant_keys
+from fastequiv.engine.native import (
+    RULES,
+    SETTING_NAMES,
+    SETTINGS,
+    doubles,
+    ffi,
+    lib,
+    records,
+    settings_of,
+)
 from fastequiv.engine.plan import Plan, check_reachable, most_steps, questions_for
 from fastequiv.engine.runs import BuiltInRun, State, start_state, state_pointers
 from fastequiv.engine.solve import STATUSES, solve_batch
@@ -128,10 +138,11 @@ def _plain(optimizer: Optimizer) -> Optimizer:
 
 def _checked_settings(settings: Floats) -> Any:
     rows = settings.view(SETTINGS)[:, 0]
-    for name in CHECKS.keys() & set(SETTINGS.names or ()):
-        for extreme in (rows[name].min(), rows[name].max()):
-            CHECKS[name](name, int(extreme) if extreme in (0, 1) else extreme)
-    _, examples = np.unique(np.c_[settings[:, 0], settings != 0], axis=0, return_index=True)
+    extremes = settings.min(axis=0).tolist(), settings.max(axis=0).tolist()
+    for name, *values in zip(SETTING_NAMES, *extremes, strict=True):
+        for value in set(values) if name in CHECKS else ():
+            CHECKS[name](name, int(value) if value in (0, 1) else value)
+    _, examples = np.unique(variant_keys(rows), return_index=True)
     if any(lib.fe_slots(records("fe_settings", settings[row])) < 0 for row in examples):
         raise InputError("settings must come from kernels.pack")
     return rows

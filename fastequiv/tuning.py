@@ -64,7 +64,7 @@ def tune(
     >>> import fastequiv as fe
     >>> best = fe.tune(fe.Quadratic([0.01, 1]), fe.SGD(), q=1e-6)
     >>> round(best.optimizer.lr, 2), best.steps
-    (1.97, 268)
+    (1.96, 233)
     """
     plan = Plan(max_steps, False, "auto", batch_size, replicas, seed)
     plan.check(problem, optimizer)

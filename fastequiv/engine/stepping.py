@@ -37,11 +37,11 @@ def start_drift(optimizer: Optimizer, gradient: Floats) -> Run:
 
 
 def rounds(
-    schedule: Schedule | None, width: int, horizon: int, may_stop: bool
+    schedule: Schedule | None, width: int, horizon: int, may_stop: bool, step: int = 0
 ) -> Iterator[tuple[int, Floats | None, int]]:
     """The step, the factors and the length of each round. If a run may stop at any step, rounds
     are short enough to waste little."""
-    longest, step = Parts(width).longest_round(), 0
+    longest = Parts(width).longest_round()
     while step < horizon:
         length = min(longest, horizon - step)
         if may_stop:
@@ -87,7 +87,7 @@ _Bands = list[tuple[Floats, Floats]]  # curves to watch, each with its doubt
 
 
 def _band_source(
-    stack: Stack, optimizer: Optimizer, plan: Plan
+    stack: Stack, optimizer: Optimizer, plan: Plan, least_threshold: float
 ) -> Callable[[int, Floats | None, int], _Bands]:
     run = start_run(stack, optimizer, plan)
 
@@ -113,11 +113,20 @@ def _band_source(
 
         return sampled
 
-    twin = start_run(stack, optimizer, plan, lib.fe_twin_factor)
+    twin, twin_step, quiet = start_run(stack, optimizer, plan, lib.fe_twin_factor), 0, False
 
     def twinned(step: int, factors: Floats | None, length: int) -> _Bands:
-        ratios = _ratios(run, stack, factors, length)
+        """The twin rests while the run is quiet, and catches up if that ends."""
+        nonlocal twin_step, quiet
+        ratios, was_quiet = _ratios(run, stack, factors, length), quiet
+        level = lib.fe_quiet_fraction * least_threshold
+        quiet = bool(ratios[-1] <= level)
+        if was_quiet and ratios.max() <= level:
+            return [(ratios, np.full(length, -1.0))]
+        for _, missed, count in rounds(optimizer.rate_schedule, stack.size, step, False, twin_step):
+            twin.advance(missed, count)
         gap = np.abs(ratios - _ratios(twin, stack, factors, length))
+        twin_step = step + length
         return [(ratios, lib.fe_doubt_factor * gap)]
 
     return twinned
@@ -133,8 +142,10 @@ def watch(
     freezes_at = _frozen_from(optimizer) if plan.max_steps is None else FOREVER
     thresholds = np.ascontiguousarray(questions["threshold"])
     all_marks = [fresh_marks(len(questions)) for _ in range(3 if plan.samples(optimizer) else 1)]
-    marks, bands = all_marks[0], _band_source(stack, optimizer, plan)
-    next_proof, may_stop = 256, optimizer.linear or not sustained
+    marks, bands = all_marks[0], _band_source(stack, optimizer, plan, thresholds.min())
+    # Before a horizon, a proof is worth trying only once the steps have cost more than it does.
+    next_proof = 256 if horizon == FOREVER else max(4096, 10**8 // (width + 100))
+    may_stop = not sustained or (optimizer.linear and next_proof < last_step)
     last_step = min(last_step, freezes_at)
     for step, factors, length in rounds(optimizer.rate_schedule, width, last_step, may_stop):
         with np.errstate(over="ignore", invalid="ignore"):

@@ -72,12 +72,12 @@ def _steps(value: Any) -> str:
 def _statuses(table: pd.DataFrame) -> str:
     tally = table["status"].value_counts()
     listed = ", ".join(f"{n:,} {str(name).replace('_', ' ')}" for name, n in tally.items() if n)
-    sensitive = int(table["sensitive"].sum())
-    return (
-        f"Of {len(table):,} runs: {listed}"
-        + f"; {sensitive:,} sensitive to rounding" * bool(sensitive)
-        + "."
-    )
+    sentence = f"Of {len(table):,} runs: {listed}."
+    if sensitive := int(table["sensitive"].sum()):
+        sentence += f" {sensitive:,} are sensitive to rounding."
+    if "t0" in table and (missing := int(table["t0"].isna().sum())):
+        sentence += f" The reference does not reach the endpoint in {missing:,} cells."
+    return sentence
 
 
 def _verdict_summary(job: Job, table: pd.DataFrame, varied: list[str]) -> Section:
@@ -149,7 +149,9 @@ def _cases(job: Job, table: pd.DataFrame) -> Section:
         title, scores = "The fastest cells", -table[job.endpoint].astype("Float64")
     counts = [*(["t0"] if job.methods else []), job.endpoint, *job.methods]
     rows, plots = [], []
-    for index in scores.dropna().nlargest(_CASES).index:
+    # Neighbouring cells often have the same counts, and would show the same picture.
+    leaders = table.loc[scores.dropna().nlargest(10_000).index, counts].drop_duplicates()
+    for index in leaders.index[:_CASES]:
         row = _row(table, index)
         rows.append(
             [_value(row[name]) for name in job.grid.axes] + [_steps(row[n]) for n in counts]

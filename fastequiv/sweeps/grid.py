@@ -48,10 +48,10 @@ def _axis(name: str, values: Any) -> Axis:
         values = list(values) if isinstance(values, Iterator) else [values]
     if isinstance(values, set | Mapping) or getattr(values, "ndim", 1) == 0 or not len(values):
         raise InputError(f"{name} must be a list of values to try, got {checks.shown(values)}")
-    if (getattr(values, "ndim", 0) == 1 and np.asarray(values).dtype.kind in "iufb") or all(isinstance(value, int | float | np.number | np.bool_) for value in values):
-        array = np.array(values)
-    else:
+    typed = getattr(values, "ndim", 0) == 1 and np.asarray(values).dtype.kind in "iufb"
+    if not typed and not all(isinstance(v, int | float | np.number | np.bool_) for v in values):
         return Axis(np.fromiter(values, object, len(values)))
+    array = np.array(values)
     if array.dtype.kind not in "iufb" or np.isnan(array).any():
         raise InputError(f"{name} must hold real numbers and no NaN, got {checks.shown(values)}")
     return Axis(array)

@@ -210,7 +210,10 @@ class Job:
             usual.append(max(_seconds(one, plan, problem.size, 10**4) for one in kinds.values()))
         self.core_days = float(np.mean(least)) * self.grid.size / 86_400
         lanes = all(batches(one, plan, problem.size) for one in kinds.values())
-        length = min(max(int(_SECONDS_A_CHUNK / max(usual)), 256 if lanes else 8), 1 << 15)
+        length = min(
+            max(int(_SECONDS_A_CHUNK / max(usual)), 1024 if lanes and not members[0].linear else 8),
+            1 << 15,
+        )
         self.chunk_length = max(length, -(-self.grid.size // _MOST_CHUNKS))
 
     def check_duration(self, cores: int | None = None) -> None:

@@ -149,7 +149,8 @@ class Spec:
                 if isinstance(axis, dict):
                     axis["count"] = checks.integer("count", axis.get("count"), 1, MAX_CELLS)
         with self._at("over"):
-            check_size([axis["count"] for axis in axes.values() if isinstance(axis, dict)])
+            lists = [len(axis) for axis in axes.values() if isinstance(axis, list)]
+            check_size([axis["count"] for axis in axes.values() if isinstance(axis, dict)] + lists)
         for name, axis in axes.items():
             with self._at(name):
                 if isinstance(axis, dict):
