@@ -136,7 +136,9 @@ def test_q_counts_the_floor_unless_it_is_given_or_fitted():
     truth, losses = fe.steps_to(POWER_LAW, HEAVY, 0.01).sustained, 3 * CURVE + 2
     assert fe.fit_loss_curve(losses, PLAIN, floor=2).predict(HEAVY, 0.01).steps == truth
     assert fe.fit_loss_curve(losses, PLAIN).predict(HEAVY, target=2.03).steps == truth
-    fit = fe.fit_loss_curve(losses, PLAIN, floor="fit")
+    fit = fe.fit_loss_curve(3 * fe.loss_curve(POWER_LAW, PLAIN, 8000) + 2, PLAIN, floor="fit")
+    early = fe.fit_loss_curve(losses[:300], PLAIN, floor="fit").predict(HEAVY, 0.02)
+    assert "has not flattened out" in early.refusal
     assert fit.floor == pytest.approx(2, abs=0.002)
     assert fit.predict(HEAVY, 0.01).steps == pytest.approx(truth, rel=0.02)
     assert (

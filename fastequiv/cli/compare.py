@@ -6,7 +6,6 @@ import click
 from fastequiv import comparison
 from fastequiv.cli import options, output
 from fastequiv.optimizers import Optimizer
-from fastequiv.prediction import METHODS
 from fastequiv.problem import Quadratic
 
 
@@ -16,13 +15,7 @@ from fastequiv.problem import Quadratic
 @options.reference
 @options.run
 @options.judging
-@click.option(
-    "--method",
-    "methods",
-    type=click.Choice(METHODS),
-    multiple=True,
-    help="[default: both clocks, and curvature for SGD at a constant rate]",
-)
+@options.methods
 @options.plot
 @options.report
 @options.as_json

@@ -12,6 +12,7 @@ from fastequiv.endpoints import ENDPOINTS
 from fastequiv.families import described_problem
 from fastequiv.notation import parse_optimizer
 from fastequiv.optimizers import Optimizer
+from fastequiv.prediction import METHODS
 
 Command = Callable[..., Any]
 Decorator = Callable[[Command], Command]
@@ -168,6 +169,13 @@ judging = group(
     fails=_number("The least error at which it fails.  [default: 0.5]"),
 )
 
+methods = click.option(
+    "--method",
+    "methods",
+    type=click.Choice(METHODS),
+    multiple=True,
+    help="[default: both clocks, and given q, curvature for SGD at a constant rate]",
+)
 endpoint = click.option(
     "--endpoint", type=click.Choice(ENDPOINTS), default="sustained", show_default=True
 )

@@ -6,7 +6,7 @@ from fastequiv.display import Table, count
 from fastequiv.endpoints import Endpoint
 from fastequiv.inference import curvature_applies
 from fastequiv.optimizers import Optimizer
-from fastequiv.prediction import METHODS, predict_steps
+from fastequiv.prediction import predict_steps
 from fastequiv.problem import Quadratic
 
 
@@ -14,13 +14,7 @@ from fastequiv.problem import Quadratic
 @click.option("--t0", type=options.COUNT, required=True, help="The steps that the reference took.")
 @options.optimizer
 @options.reference
-@click.option(
-    "--method",
-    "methods",
-    type=click.Choice(METHODS),
-    multiple=True,
-    help="[default: both clocks, and with --q curvature for SGD at a constant rate]",
-)
+@options.methods
 @click.option("--q", type=float, help="The fraction of the loss that the reference reached.")
 @click.option("--grad", type=float, help="The gradient's size, for an adaptive optimizer's clock.")
 @options.endpoint

@@ -115,10 +115,13 @@ class Fit(Tabular):
         goal, weights = self._goal(q, target, endpoint), self.spectrum.weights
         loss = goal.level(weights) + self.offset
         fall = self.spectrum.curve[0] + self.offset - self.floor
+        fraction_asked = q is not None
         q = q or (loss - self.floor) / max(fall, 1e-300)
         blank = Forecast(self.reference, optimizer, endpoint, q, loss, self.residual)
         if self.refusal:
             return replace(blank, refusal=self.refusal)
+        if unsettled := fraction_asked and self._still_falling(loss):
+            return replace(blank, refusal=unsettled)
         last = round(self.bins.step[-1])
         t0 = goal.steps(self.reference, weights)
         if t0 > last and self.spectrum.curve[-1] > goal.level(weights):
@@ -136,6 +139,13 @@ class Fit(Tabular):
         low, high = goal.span(optimizer, steps, t0)
         notes = tuple(self._caveats(optimizer))
         return replace(blank, t0=t0, steps=steps, low=low, high=high, notes=notes)
+
+    def _still_falling(self, goal: float) -> str | None:
+        if self.given_floor != "fit" or self.spectrum.curve[-1] - self.floor < 0.2 * (
+            goal - self.floor
+        ):
+            return None
+        return "the log has not flattened out well below the goal, so give the floor as a number"
 
     def _goal(self, q: float | None, target: float | None, endpoint: Endpoint) -> Goal:
         ends = self.bins.step[[0, -1]]
@@ -224,9 +234,10 @@ def fit_loss_curve(
         floor = checks.number("floor, unless it is 'fit',", floor, FINITE)
         values = values - floor
     bins = binned(_steps(steps, every, len(values)), values, transient(reference.momentum))
-    fit = Fit(reference, bins, fit_spectrum(bins, reference), floor)
+    settled = floor == "fit"
+    fit = Fit(reference, bins, fit_spectrum(bins, reference, settled), floor)
     if fit.residual > 1e-3 and reference.momentum and not reference.nesterov:
-        steep = replace(fit, spectrum=fit_spectrum(bins, reference, steep=True))
+        steep = replace(fit, spectrum=fit_spectrum(bins, reference, settled, steep=True))
         return steep if steep.residual < fit.residual / 2 else fit
     return fit
 

@@ -61,10 +61,10 @@ class Spectrum:
         return weights / sizes if misfit <= least + allowance else None
 
 
-def fit_spectrum(bins: Bins, reference: SGD, steep: bool = False) -> Spectrum:
+def fit_spectrum(bins: Bins, reference: SGD, settled: bool, steep: bool = False) -> Spectrum:
     """Fits in relative error, adding finer curvatures beside those in use for as long as that
     helps. Then it measures the noise around that fit, and fits again by the noise."""
-    coarse = _grid(bins, reference, steep)
+    coarse = _grid(bins, reference, settled, steep)
     curvature = np.append(0.0, coarse)
     columns = _binned_losses(bins, reference, curvature)
     errors, before = 0.01 * bins.scale / np.sqrt(bins.rows).clip(max=10), np.inf
@@ -117,14 +117,15 @@ def _without_stray_tops(curvature: Floats, design: Floats, observed: Floats) -> 
     return weights
 
 
-def _grid(bins: Bins, reference: SGD, steep: bool) -> Floats:
+def _grid(bins: Bins, reference: SGD, settled: bool, steep: bool) -> Floats:
     """From too flat to move within the log, up to a quarter turn a step. A steeper direction
-    looks much like a flatter one, so those are left out unless `steep` asks for them."""
+    looks much like a flatter one, so those are left out unless `steep` asks for them. In a log
+    that has `settled`, every direction has visibly moved by the end."""
     settings, momentum = settings_of(reference), reference.momentum
     unit = 1 / (reference.lr * max(float(gain(settings)[0]), 1e-6))
     quarter_turn = unit * (1 if reference.nesterov else 1 + momentum)
     top = (1 - 1e-9) * (unit * (1 + momentum**0.5) ** 2 if steep else quarter_turn)
-    flattest = 0.01 / float(reach(settings, bins.step[-1])[0])
+    flattest = (0.3 if settled else 0.01) / float(reach(settings, bins.step[-1])[0])
     slopes = np.exp(np.arange(np.log(top), np.log(flattest), -_SPACING))
     # Fast directions differ by 1 − h, and oscillating ones by their angle a step.
     count = int(np.clip(min(transient(momentum) / 2, 2 * bins.step[-1]), 24, 400))

@@ -14,12 +14,14 @@ def fitted_curve(fit: Fit, forecast: Forecast | None = None, ax: Axes | None = N
     ax, bins = style.prepared(ax), fit.bins
     shift = fit.offset - fit.floor
     ax.plot(bins.step, bins.loss + shift, "o", ms=3, mew=0, color="#aaaaaa", label="log")
+    ax.set_yscale("log")
+    low = ax.dataLim.minposy / 1.3
     steps = _steps(bins.step[0], bins.step[-1])
     label = style.plain(f"fit: {fit.reference}")
     ax.plot(steps, fit.curve(fit.reference, steps) - fit.floor, color=style.colour(0), label=label)
     ax.set_xscale("symlog", linthresh=1, linscale=0.3)
-    ax.set(yscale="log", xlabel="steps", ylabel="loss above the floor" if fit.floor else "loss")
-    low, high = ax.get_ylim()
+    ax.set(xlabel="steps", ylabel="loss above the floor" if fit.floor else "loss")
+    high = 1.3 * ax.dataLim.y1
     if forecast is not None and (goal := forecast.target - fit.floor) > 0:
         style.guide(ax, goal, "goal")
         low = min(low, goal / 1.5)
