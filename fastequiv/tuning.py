@@ -98,7 +98,7 @@ def tune(
         trials, spacing = pd.concat([trials, closer], ignore_index=True), spacing / 7
     if (steps := scores(trials)).empty:
         return Tuned(None, None, {}, endpoint, trials)
-    best = {name: float(trials[name][steps.idxmin()]) for name in axes}
+    best = {name: float(trials[name].iloc[steps.index[int(steps.argmin())]]) for name in axes}
     return Tuned(optimizer.replace(**best), int(steps.min()), best, endpoint, trials)
 
 

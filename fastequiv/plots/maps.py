@@ -10,7 +10,7 @@ from matplotlib.colors import LogNorm
 from matplotlib.lines import Line2D
 
 from fastequiv import checks
-from fastequiv.checks import Floats, Integers
+from fastequiv.checks import Floats
 from fastequiv.plots import style
 from fastequiv.plots.errors import as_percent, error_axis
 from fastequiv.verdicts import Bounds
@@ -38,7 +38,7 @@ def _errors(table: pd.DataFrame, method: str) -> Floats:
     return np.minimum(_floats(table, f"{method}_error"), _NEVER)
 
 
-def _binned(table: pd.DataFrame, name: str, axis: Any, most: int) -> tuple[Integers, Floats]:
+def _binned(table: pd.DataFrame, name: str, axis: Any, most: int) -> tuple[Any, Any]:
     """Labels and scales the axis; gives each row's bin, and each bin's position."""
     column = table[checks.choice("the axis", name, list(table.columns))]
     axis.set_label_text(style.plain(name))
@@ -46,14 +46,14 @@ def _binned(table: pd.DataFrame, name: str, axis: Any, most: int) -> tuple[Integ
         codes, labels = pd.factorize(column)
         names = [style.plain(label).replace("(", "\n(", 1)[:60] for label in labels]
         axis.set_ticks(range(len(labels)), names, fontsize="small")
-        return codes, np.arange(float(len(labels)))
+        return codes, np.arange(len(labels), dtype=np.float64)
     codes, found = pd.factorize(column, sort=True)
     values = found.to_numpy(np.float64)
     axis.axes.set(**{f"{axis.axis_name}scale": style.scale_for(values)})
     if len(values) <= most:
         return codes, values
     bins = np.arange(len(values)) * most // len(values)
-    return bins[codes], pd.Series(values).groupby(bins).median().to_numpy()
+    return bins[codes], pd.Series(values).groupby(bins).median().to_numpy(np.float64)
 
 
 def _edges(centres: Floats, log: bool) -> Floats:
@@ -65,7 +65,7 @@ def _edges(centres: Floats, log: bool) -> Floats:
 
 def _map(
     table: pd.DataFrame, x: str, y: str, values: Floats, ax: Axes, norm: LogNorm, **bar: Any
-) -> tuple[Floats, Floats, Floats]:
+) -> tuple[Floats, Floats, Any]:
     # Scattered points need wider bins than a grid does, or most would be empty.
     scattered = (
         len(table) < table[x].nunique() * table[y].nunique() if {x, y} <= {*table} else False
@@ -73,7 +73,7 @@ def _map(
     most = max(int(len(table) ** 0.5 / 2), 2) if scattered else 400
     (columns, xs), (rows, ys) = _binned(table, x, ax.xaxis, most), _binned(table, y, ax.yaxis, most)
     medians = pd.Series(values).groupby(rows * len(xs) + columns).median()
-    grid = medians.reindex(range(len(xs) * len(ys))).to_numpy().reshape(len(ys), len(xs))
+    grid = medians.reindex(range(len(xs) * len(ys))).to_numpy(np.float64).reshape(len(ys), len(xs))
     edges = _edges(xs, ax.get_xscale() == "log"), _edges(ys, ax.get_yscale() == "log")
     ax.grid(False)
     colours = colormaps["cividis"].with_extremes(bad=_MISSING)
@@ -91,7 +91,8 @@ def validity_map(
     errors = np.maximum(_errors(table, method), _ERROR_RANGE[0] / 2)
     bar = {"label": f"error of the {method} prediction", "format": as_percent, "extend": "both"}
     xs, ys, grid = _map(table, x, y, errors, ax, LogNorm(*_ERROR_RANGE), **bar)
-    outline, keys = [patheffects.withStroke(linewidth=2.8, foreground="black")], []
+    outline: list[Any] = [patheffects.withStroke(linewidth=2.8, foreground="black")]
+    keys = []
     for word, level, dashes in (("holds", bounds.holds, "-"), ("fails", bounds.fails, "--")):
         if level and min(grid.shape) > 1 and (grid < level).any() and (grid > level).any():
             look: dict[str, Any] = {"colors": "white", "linewidths": 1.3, "linestyles": dashes}

@@ -132,7 +132,7 @@ def _steps_summary(job: Job, table: pd.DataFrame) -> Section:
     steps = table[job.endpoint]
     finding = f"No cell reaches the {job.endpoint} endpoint."
     if steps.count():
-        best = _row(table, int(steps.idxmin()))
+        best = _row(table, int(steps.argmin()))
         finding = (
             f"The fewest steps to the {job.endpoint} endpoint are {_steps(best[job.endpoint])}, at "
             f"{_where(job, best)}. The median is {steps.median():,.0f}."
@@ -141,12 +141,11 @@ def _steps_summary(job: Job, table: pd.DataFrame) -> Section:
 
 
 def _cases(job: Job, table: pd.DataFrame) -> Section:
-    if job.methods:
-        # Worst are the cells where even the best prediction is far off.
-        errors = [table[f"{method}_error"].to_numpy() for method in job.methods]
-        title, scores = "The worst cases", pd.Series(np.fmin.reduce(errors))
-    else:
-        title, scores = "The fastest cells", -table[job.endpoint].astype("Float64")
+    title = "The worst cases" if job.methods else "The fastest cells"
+    # Worst are the cells where even the best prediction is far off.
+    errors = [table[f"{method}_error"].to_numpy() for method in job.methods]
+    fewness = -table[job.endpoint].to_numpy(float, na_value=np.nan)
+    scores = pd.Series(np.fmin.reduce(errors) if errors else fewness, dtype=float)
     counts = [*(["t0"] if job.methods else []), job.endpoint, *job.methods]
     rows, plots = [], []
     # Neighbouring cells often have the same counts, and would show the same picture.
@@ -168,8 +167,11 @@ def _curves(job: Job, index: int, row: "pd.Series[Any]", ax: Any) -> None:
     ends = [row["t0" if role == "reference" else job.endpoint] for role in roles]
     plan = job.plan_at("optimizer", cell)
     loss_against_steps(
-        *(problem, [job.optimizer_at(role, cell) for role in roles]),
-        *([min(2 * end + 10, 2**62) for end in ends], q or target / problem.initial_loss, ax),
+        problem,
+        [job.optimizer_at(role, cell) for role in roles],
+        [min(2 * end + 10, 2**62) for end in ends],
+        q or target / problem.initial_loss,
+        ax,
         batch_size=plan.batch_size,
         replicas=plan.replicas,
         seed=plan.seed,

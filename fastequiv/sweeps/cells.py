@@ -43,7 +43,7 @@ class Cells:
         return self.job.grid.cell(self.codes, index)
 
     def values(self, axis: str) -> NDArray[Any]:
-        return self.job.grid.axes[axis].values[self.codes[axis]]  # type: ignore[no-any-return]
+        return self.job.grid.axes[axis].values[self.codes[axis]]
 
     def groups(self, *axes: str) -> Iterator[tuple[Integers, "Cells"]]:
         for chosen in groups(self.codes, self._swept(axes), len(self)):

@@ -154,15 +154,16 @@ def read_sweep(folder: str | os.PathLike[str]) -> pd.DataFrame:
     types = stored["types"]
     labels = {name: kind for name, kind in types.items() if isinstance(kind, list)}
     guarded = {name: pd.CategoricalDtype([*map(_guarded, kind)]) for name, kind in labels.items()}
+    # Python's own parser keeps the last bit of a float, which some releases of pandas do not.
+    floats = [name for name, kind in types.items() if kind == "float64"]
     table = pd.read_csv(
         path / RESULTS,
         header=0,
         names=list(types),
-        dtype=types | guarded,
+        dtype=types | guarded | dict.fromkeys(floats, object),
         keep_default_na=False,
         na_values=[""],
-        float_precision="round_trip",
-    )
+    ).astype(dict.fromkeys(floats, float))
     for name, kind in labels.items():
         table[name] = table[name].cat.rename_categories(kind)
     table.attrs = stored["attrs"]

@@ -34,13 +34,13 @@ class Axis:
         """Values of one kind pass or fail the same checks: the least, the greatest, the rest."""
         if not self.numeric:
             return np.arange(len(self.values))
-        return (self.values > self.values.min()) * 1 + (self.values == self.values.max())
+        return np.where(self.values == self.values.max(), 2, self.values > self.values.min())
 
     def column(self, codes: Integers) -> Any:
         if self.numeric:
             return self.values[codes]
         places, labels = pd.factorize(np.array([str(value) for value in self.values], object))
-        return pd.Categorical.from_codes(places[codes], labels)
+        return pd.Categorical.from_codes(places[codes], pd.Index(labels))
 
 
 def _axis(name: str, values: Any) -> Axis:

@@ -55,7 +55,7 @@ class Job:
     ) -> None:
         self.problem, self.grid = problem, Grid(over)
         self.plan, self.bounds = Plan(**plan), Bounds(holds, fails)
-        self._fixed = {"optimizer": optimizer, "q": q, "target": target}
+        self._fixed: Cell = {"optimizer": optimizer, "q": q, "target": target}
         self._built: tuple[object, Quadratic] | None = None
         self.same_lr = isinstance(reference, str) and reference == "same_lr"
         self.reference: Any = SGD() if self.same_lr else reference
@@ -79,7 +79,7 @@ class Job:
     def _bases(self) -> list[Optimizer]:
         if "optimizer" not in self.grid.axes:
             check_optimizer("optimizer", self._fixed["optimizer"])
-            return [self._fixed["optimizer"]]  # type: ignore[list-item]
+            return [self._fixed["optimizer"]]
         given = self.grid.axes["optimizer"].values
         bases = [parse_optimizer(one) if isinstance(one, str) else one for one in given]
         for base in bases:
@@ -145,7 +145,7 @@ class Job:
         return axes
 
     def base_at(self, role: Role, cell: Cell) -> Optimizer:
-        base: Optimizer = cell.get("optimizer", self._fixed["optimizer"])
+        base: Optimizer = (cell if "optimizer" in cell else self._fixed)["optimizer"]
         if role == "optimizer":
             return base
         return SGD(base.arguments["lr"]) if self.same_lr else self.reference

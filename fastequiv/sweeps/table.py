@@ -94,5 +94,5 @@ class Results:
                 table[method], table[f"{method}_error"] = _counts(found[method]), errors
                 table[f"{method}_verdict"] = _named(job.bounds.verdicts(errors), VERDICTS)
         frame = pd.DataFrame(table, copy=False)
-        frame.attrs = {"axes": list(job.grid.axes), "endpoint": job.endpoint, **vars(job.bounds)}
+        frame.attrs.update(axes=list(job.grid.axes), endpoint=job.endpoint, **vars(job.bounds))
         return frame
