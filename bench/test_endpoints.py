@@ -1,8 +1,8 @@
 """Stepping to an endpoint
 
-`steps_to(..., method="step")` on the same runs, judged through their last step. For an adaptive
-optimizer it also steps a twin run, to tell whether the endpoint is sensitive to rounding. That
-doubles its work, and the peer does nothing of the kind. The targets are those of stepping.
+`steps_to(..., method="step")` on the runs of the stepping table, through their last step. For an
+adaptive optimizer it also steps a twin run, to tell if the endpoint is sensitive to rounding.
+That doubles its work, and the peer does nothing of the kind. The targets are those of stepping.
 """
 
 from functools import partial

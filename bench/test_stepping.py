@@ -23,15 +23,15 @@ from bench.workloads import (
     true_curve,
 )
 
-# The gradient, the loss and the move are one each; refining a square root's estimate takes seven.
+# The gradient, the loss and the move are one each; refining a square root's estimate takes six.
 ARITHMETIC = {
     "SGD": Arithmetic(3),
     "momentum": Arithmetic(4),
     "Nesterov": Arithmetic(5),
-    "Adam": Arithmetic(14, divisions=1),
-    "AdamW": Arithmetic(15, divisions=1),
-    "RMSprop": Arithmetic(13, divisions=1),
-    "Adagrad": Arithmetic(11, divisions=1),
+    "Adam": Arithmetic(12, divisions=1),
+    "AdamW": Arithmetic(13, divisions=1),
+    "RMSprop": Arithmetic(11, divisions=1),
+    "Adagrad": Arithmetic(10, divisions=1),
 }
 
 
