@@ -10,17 +10,18 @@ from fastequiv.comparison import Comparison, compare
 from fastequiv.endpoints import Endpoints, Status
 from fastequiv.engine.native import get_instruction_set, set_instruction_set
 from fastequiv.engine.threads import get_threads, set_threads
-from fastequiv.inference import Fit, Forecast, fit_loss_curve
 from fastequiv.measure import loss_curve, loss_floor, steps_to
 from fastequiv.optimizers import SGD, Adagrad, Adam, AdamW, Optimizer, RMSprop
 from fastequiv.prediction import equivalent_time, predict_steps
 from fastequiv.problem import Quadratic
-from fastequiv.readers import from_torch, read_loss_log, read_spectrum
 from fastequiv.rules import Lion, SignDescent, rule
 from fastequiv.verdicts import Verdict
 
 if TYPE_CHECKING:
     from fastequiv import kernels, plots, sphere
+    from fastequiv.inference.fit import Fit, fit_loss_curve
+    from fastequiv.inference.forecast import Forecast
+    from fastequiv.readers import from_torch, read_loss_log, read_spectrum
     from fastequiv.sweeps import find_flips, read_sweep, sweep
     from fastequiv.tuning import tune, tune_batch_sizes
 
@@ -71,9 +72,12 @@ __all__ = [
     "tune_batch_sizes",
 ]
 
-# These bring in Numba, pandas or Matplotlib, so they load on first use.
+# A small question needs none of these, and some bring in Numba, pandas or Matplotlib.
 _LAZY_MODULES = ("kernels", "plots", "sphere")
 _LAZY_NAMES = {
+    "Forecast": "inference.forecast",
+    **dict.fromkeys(("Fit", "fit_loss_curve"), "inference.fit"),
+    **dict.fromkeys(("from_torch", "read_loss_log", "read_spectrum"), "readers"),
     **dict.fromkeys(("find_flips", "read_sweep", "sweep"), "sweeps"),
     **dict.fromkeys(("tune", "tune_batch_sizes"), "tuning"),
 }

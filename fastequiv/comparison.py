@@ -16,7 +16,7 @@ from fastequiv.display import Table, Tabular, count, percent
 from fastequiv.endpoints import ENDPOINTS, Endpoint, Endpoints
 from fastequiv.engine.native import FOREVER
 from fastequiv.engine.plan import Plan
-from fastequiv.inference import curvature_applies
+from fastequiv.inference.curvature import curvature_applies
 from fastequiv.measure import endpoints_for, fractions_for
 from fastequiv.optimizers import Optimizer, check_optimizer
 from fastequiv.prediction import METHODS, check_method, curvature_prediction, fit_prediction

@@ -7,7 +7,6 @@ import numpy as np
 from fastequiv import checks
 from fastequiv.checks import POSITIVE, UNIT, Floats, InputError
 from fastequiv.problem import Quadratic
-from fastequiv.readers import read_spectrum
 
 __all__ = ["log_spaced", "power_law", "two_directions"]
 
@@ -58,6 +57,8 @@ def described_problem(
     if checks.flag("drop_negative", drop_negative) and spectrum != "spectrum":
         raise InputError("drop_negative goes with spectrum")
     if spectrum == "spectrum":
+        from fastequiv.readers import read_spectrum
+
         curvature, weights = read_spectrum(value, drop_negative=drop_negative)
         if weights is not None and "multiplicity" in given:
             raise InputError(f"{value} has weights, so multiplicity must not be given too")

@@ -14,7 +14,7 @@ from fastequiv.endpoints import ENDPOINTS, Endpoint
 from fastequiv.engine.native import FOREVER, settings_of
 from fastequiv.engine.plan import check_reachable
 from fastequiv.engine.skipping import LAST_STEP
-from fastequiv.inference import by_curvature, curvature_applies, fit_loss_curve, fitted_problem
+from fastequiv.inference.curvature import by_curvature, curvature_applies
 from fastequiv.measure import steps_to
 from fastequiv.optimizers import Optimizer, check_optimizer
 from fastequiv.problem import Quadratic
@@ -146,6 +146,8 @@ def fit_prediction(
     endpoint: Endpoint,
     batch_size: float | None = None,
 ) -> int | None:
+    from fastequiv.inference.fit import fitted_problem
+
     fitted = fitted_problem(problem, reference, t0, batch_size)
     return None if fitted is None else getattr(steps_to(fitted, optimizer, q), endpoint)
 
@@ -158,6 +160,8 @@ def _from_losses(
     q: float | None,
     endpoint: Endpoint,
 ) -> Steps | None:
+    from fastequiv.inference.fit import fit_loss_curve
+
     curve = checks.numbers("losses", losses, checks.FINITE)
     if len(curve) <= t0:
         raise InputError(f"losses must cover steps 0 to t0 = {t0:,}, got {len(curve):,} values")

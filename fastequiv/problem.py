@@ -186,7 +186,7 @@ class Quadratic:
     def from_loss_curve(losses: ArrayLike, optimizer: Optimizer, **options: Any) -> Quadratic:
         """The problem that a logged run implies; see `fit_loss_curve` for the options, and for
         predictions with a range. A curve that is not that of a quadratic is refused."""
-        from fastequiv.inference import fit_loss_curve  # which is built on this module
+        from fastequiv.inference.fit import fit_loss_curve  # which is built on this module
 
         return fit_loss_curve(losses, optimizer, **options).problem
 

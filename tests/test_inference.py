@@ -7,7 +7,8 @@ from hypothesis import strategies as st
 
 import fastequiv as fe
 from fastequiv.engine.native import FOREVER, settings_of
-from fastequiv.inference import by_curvature, fitted_problem
+from fastequiv.inference.curvature import by_curvature
+from fastequiv.inference.fit import fitted_problem
 from fastequiv.inference.response import error_after, stability_edge
 
 PLAIN, HEAVY = fe.SGD(lr=0.1), fe.SGD(lr=0.1, momentum=0.9)

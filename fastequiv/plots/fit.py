@@ -5,7 +5,8 @@ from matplotlib.axes import Axes
 
 from fastequiv.checks import Floats
 from fastequiv.display import count
-from fastequiv.inference import Fit, Forecast
+from fastequiv.inference.fit import Fit
+from fastequiv.inference.forecast import Forecast
 from fastequiv.plots import style
 
 

@@ -10,7 +10,8 @@ from fastequiv.comparison import clock_prediction, coded
 from fastequiv.engine.plan import questions_for
 from fastequiv.engine.solve import solve_batch
 from fastequiv.engine.stack import stack_for
-from fastequiv.inference import by_curvature, curvature_applies, fitted_problem
+from fastequiv.inference.curvature import by_curvature, curvature_applies
+from fastequiv.inference.fit import fitted_problem
 from fastequiv.sweeps.cells import Cells
 from fastequiv.sweeps.grid import split
 
