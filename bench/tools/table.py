@@ -24,7 +24,8 @@ def figure(value: float) -> str:
 
 
 def duration(seconds: float) -> str:
-    size, unit = next((pair for pair in _UNITS if seconds >= pair[0]), _UNITS[-1])
+    units = _UNITS if seconds >= 120 else _UNITS[2:]
+    size, unit = next((pair for pair in units if seconds >= pair[0]), units[-1])
     return f"{figure(seconds / size)} {unit}"
 
 
