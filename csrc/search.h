@@ -10,7 +10,8 @@
 
 enum {
     LEVELS = 61,
-    TABLED_BLOCKS = 16384 / LANES /* later blocks redo their squarings, to bound the memory */
+    TABLED_BLOCKS = 16384 / LANES, /* later blocks redo their squarings, to bound the memory */
+    MOST_BLOCKS = (1 << 24) / LANES /* about 3 GB */
 };
 static const int64_t LAST_STEP = (int64_t)1 << 62;
 static const int64_t MOST_WORK = ((int64_t)1 << 34) / LANES; /* jumps of a block: about a minute */
@@ -68,7 +69,7 @@ static int add_walker(collector *c, const block *b, const position *at) {
     walk *w = (walk *)c;
     if (w->count == w->capacity) {
         int64_t capacity = 2 * w->capacity + 4;
-        walker *grown = allocate_vectors((size_t)capacity * sizeof *grown);
+        walker *grown = w->count < MOST_BLOCKS ? allocate_vectors((size_t)capacity * sizeof *grown) : NULL;
         if (!grown) return FE_OUT_OF_MEMORY;
         if (w->count) memcpy(grown, w->walkers, (size_t)w->count * sizeof *grown);
         free(w->walkers);

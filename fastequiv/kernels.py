@@ -37,9 +37,10 @@ from fastequiv.engine.native import (
     records,
     settings_of,
 )
+from fastequiv.engine.outcomes import STATUSES
 from fastequiv.engine.plan import Plan, check_reachable, most_steps, questions_for
 from fastequiv.engine.runs import BuiltInRun, State, start_state, state_pointers
-from fastequiv.engine.solve import STATUSES, solve_batch
+from fastequiv.engine.solve import solve_batch
 from fastequiv.engine.stack import Stack
 from fastequiv.measure import MAX_CURVE
 from fastequiv.optimizers import CHECKS, SGD, Adam, Optimizer, check_optimizer

@@ -13,8 +13,9 @@ from fastequiv.checks import FRACTION, Floats, InputError, Interval
 from fastequiv.endpoints import ENDPOINTS, Endpoints, Status
 from fastequiv.engine import skipping, stepping
 from fastequiv.engine.native import FOREVER, settings_of
+from fastequiv.engine.outcomes import STATUSES
 from fastequiv.engine.plan import Method, Plan, check_reachable, questions_for
-from fastequiv.engine.solve import STATUSES, Solution, solve
+from fastequiv.engine.solve import Solution, solve
 from fastequiv.engine.stack import stack_for
 from fastequiv.optimizers import Optimizer
 from fastequiv.problem import Quadratic

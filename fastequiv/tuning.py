@@ -21,7 +21,6 @@ from fastequiv.sweeps.job import settings_named
 from fastequiv.sweeps.run import sweep
 
 _DECADES = 8
-_ZOOMS = 3
 _MOMENTA = (1 - np.geomspace(1, 1e-3, 19)).round(5)
 _FIRST_HORIZON = 64
 
@@ -58,7 +57,7 @@ def tune(
     """The rate, and the momentum if `optimizer` has any, that reach `q` in the fewest steps.
 
     `over` gives values to try for these or any other settings. Without an "lr" there, the rate is
-    scanned over eight decades and then refined to 0.1%. Endpoints that are sensitive to rounding
+    scanned over eight decades and then refined. Endpoints that are sensitive to rounding
     never win. The other arguments are those of `compare`.
 
     >>> import fastequiv as fe
@@ -92,7 +91,8 @@ def tune(
         trials = tried(axes, horizon := min(3 * horizon, last))
 
     spacing = 0.0 if over and "lr" in over else np.log(axes["lr"][1] / axes["lr"][0])
-    for _ in range(_ZOOMS if spacing and not scores(trials).empty else 0):
+    zooms = 1 if plan.samples(optimizer) else 3  # sampling error would swamp finer steps
+    for _ in range(zooms if spacing and not scores(trials).empty else 0):
         horizon = int(scores(trials).min()) if racing else horizon
         closer = tried(_around_the_best(trials, scores(trials), axes, spacing), horizon)
         trials, spacing = pd.concat([trials, closer], ignore_index=True), spacing / 7
@@ -120,7 +120,8 @@ def _axes(
         top = 4 * np.abs(problem.start).max()
         top = top if "eps" in arguments else max(top, 4 / problem.curvature.max())
     top = min(max(top, RATE.low * 10 ** (_DECADES + 1)), RATE.high / 10)
-    axes.setdefault("lr", top * np.logspace(-_DECADES, 0, 6 * _DECADES + 1))
+    per_decade = 6 if optimizer.linear else 3  # a stepped run is far more costly
+    axes.setdefault("lr", top * np.logspace(-_DECADES, 0, per_decade * _DECADES + 1))
     return axes
 
 

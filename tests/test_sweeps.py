@@ -129,6 +129,14 @@ def test_noise(optimizer):
     assert_rows_equal_single_calls(table, question, max_steps=3000)
 
 
+def test_dense_oscillations_on_a_large_spectrum():
+    problem = fe.Quadratic.log_spaced(30_000, 1e-3, 1)
+    table = fe.sweep(problem, SGD(0.5), over={"momentum": [0.9, 0.999], "q": [0.1, 0.01]})
+    assert_rows_equal_single_calls(
+        table, lambda row: (problem, None, SGD(0.5, row["momentum"]), {"q": row["q"]})
+    )
+
+
 def test_chaotic_cells_equal_single_calls(threads):
     table = fe.sweep(
         TWO(), fe.Adam(), 1e-4, over={"lr": np.geomspace(0.01, 3, 300)}, max_steps=9000

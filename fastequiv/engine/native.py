@@ -100,4 +100,4 @@ def call_polled(kernel: Any, *arguments: Any, horizon: int = FOREVER) -> None:
     if outcome == lib.FE_INTERRUPTED:
         raise _call.__dict__.pop("error")
     if outcome == lib.FE_OUT_OF_MEMORY:
-        raise MemoryError("not enough memory for the kernel's working arrays")
+        raise MemoryError("the kernel's working arrays would take too much memory")

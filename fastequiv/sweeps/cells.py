@@ -11,8 +11,9 @@ from fastequiv import checks, families
 from fastequiv.checks import Floats, Integers
 from fastequiv.engine import threads
 from fastequiv.engine.native import SETTING_NAMES, Records, settings_of
+from fastequiv.engine.outcomes import OUTCOME
 from fastequiv.engine.plan import check_reachable, questions_for
-from fastequiv.engine.solve import OUTCOME, batches, solve, solve_batch
+from fastequiv.engine.solve import batches, solve, solve_batch
 from fastequiv.engine.stack import Stack, stack_for
 from fastequiv.optimizers import Optimizer
 from fastequiv.problem import Quadratic, coordinate_losses, start_for_shares

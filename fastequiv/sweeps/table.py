@@ -8,7 +8,7 @@ import pandas as pd
 from fastequiv.checks import Integers
 from fastequiv.endpoints import Status
 from fastequiv.engine.native import FOREVER, Records
-from fastequiv.engine.solve import STATUSES
+from fastequiv.engine.outcomes import STATUSES
 from fastequiv.sweeps.cells import Cells, run_cells
 from fastequiv.sweeps.job import Job
 from fastequiv.sweeps.predictions import predict_cells
