@@ -6,7 +6,7 @@ from functools import cache, partial
 
 import pytest
 
-from fastequiv import InputError, sphere
+from fastequiv import InputError, from_torch, sphere
 
 torch = pytest.importorskip("torch")
 nn = torch.nn
@@ -95,6 +95,8 @@ class Fickle(nn.Module):
 
 @pytest.mark.parametrize("make", [MOMENTUM, ADAMW, partial(ADAMW, fused=True)])
 def test_the_monitor_changes_no_bit(make):
+    digits()  # importing scikit-learn draws random numbers
+
     def trained(monitored):
         torch.manual_seed(0)
         random.seed(0)
@@ -213,6 +215,50 @@ def test_rescaling_keeps_the_function_and_its_checkpoint(make):
         torch.testing.assert_close(outputs(loader, x, False), before[1], rtol=1e-9, atol=1e-9)
 
 
+class TransformersNorm(nn.Module):
+    def __init__(self, _):
+        super().__init__()
+        self.variance_epsilon = 1e-6
+
+    def forward(self, x):
+        return x * (x.square().mean(-1, keepdim=True) + self.variance_epsilon).rsqrt()
+
+
+@pytest.mark.parametrize("make", [MOMENTUM, ADAMW])
+@pytest.mark.parametrize(
+    "norm", [nn.LayerNorm, partial(nn.GroupNorm, 2), nn.RMSNorm, TransformersNorm, nn.BatchNorm1d]
+)
+def test_a_checkpoint_evaluates_and_resumes_exactly(make, norm):
+    batches = 0.1 * torch.randn(9, 16, 5).double()  # so small that eps matters
+
+    def fresh():
+        model = nn.Sequential(nn.Linear(5, 8, bias=False), norm(8), nn.Linear(8, 5)).double()
+        optimizer = make(model.parameters())
+        assert sphere.Rescaler(model, optimizer, example=batches[0]).layers == ["0.weight"]
+        return model, optimizer
+
+    def run(model, optimizer, steps):
+        for step in steps:
+            optimizer.param_groups[0]["lr"] /= 30 if step % 3 == 1 else 1
+            optimizer.zero_grad()
+            (model(batches[step]) - batches[step]).square().mean().backward()
+            optimizer.step()
+
+    original = fresh()
+    run(*original, range(5))
+    saved = copy.deepcopy([part.state_dict() for part in original])
+    expected = [outputs(original[0], batches[0], mode) for mode in (True, False)]
+    run(*original, range(5, 9))
+    finished = copy.deepcopy(dict(original[0].named_parameters()))
+    for model, optimizer in (fresh(), original):
+        model.load_state_dict(saved[0])
+        found = [outputs(model, batches[0], mode) for mode in (True, False)]
+        torch.testing.assert_close(found, expected, rtol=1e-9, atol=1e-9)
+        optimizer.load_state_dict(copy.deepcopy(saved[1]))
+        run(model, optimizer, range(5, 9))
+        torch.testing.assert_close(dict(model.named_parameters()), finished, rtol=1e-6, atol=1e-9)
+
+
 def test_rescaling_keeps_a_tangled_function_and_leaves_groups_without_decay():
     model, x = Tangle().double(), torch.randn(16, 6).double()
     nn.init.ones_(model.zero.weight)
@@ -228,7 +274,10 @@ def test_rescaling_keeps_a_tangled_function_and_leaves_groups_without_decay():
         float(model.get_parameter(n).norm().detach() / weights[n].norm().detach()) for n in TANGLED
     ]
     assert scales == pytest.approx([0.1, 0.1, 1, 0.1])
-    torch.testing.assert_close(outputs(model, x, False), before, rtol=1e-9, atol=1e-9)
+    loaded = Tangle().double()
+    loaded.load_state_dict(model.state_dict())
+    for one in (model, loaded):
+        torch.testing.assert_close(outputs(one, x, False), before, rtol=1e-9, atol=1e-9)
 
 
 def test_a_rescaled_run_is_the_run_at_another_rate_and_decay():
@@ -276,3 +325,32 @@ def test_bad_attachments_are_refused():
         sphere.Monitor(model, MOMENTUM(network().parameters()))
     with pytest.raises(sphere.OutsideTheory, match="no equilibrium"):
         sphere.Rescaler(model, MOMENTUM(model.parameters(), weight_decay=0))
+
+
+def pull(u):
+    return u * u - 0.3
+
+
+@pytest.mark.parametrize(
+    ("name", "settings"),
+    [
+        ("SGD", {"momentum": 0.9}),
+        ("AdamW", {"betas": (0.8, 0.99)}),
+        ("RMSprop", {"momentum": 0.5}),
+        ("RMSprop", {"momentum": 0.5, "centered": True}),
+        ("RMSprop", {}),
+        ("Adagrad", {}),
+    ],
+)
+def test_the_simulators_inner_product_is_with_torchs_momentum(name, settings):
+    start, expected = [1.0, -2.0, 0.5], []
+    w = torch.tensor(start).double()
+    optimizer = getattr(torch.optim, name)([w], lr=0.01, weight_decay=0.01, **settings)
+    for _ in range(10):
+        u, state = w / w.norm(), optimizer.state[w]
+        w.grad = (pull(u) - pull(u) @ u * u) / w.norm()
+        momentum = state.get("momentum_buffer", state.get("exp_avg", 0 * w))
+        expected.append(float(momentum @ w.grad * (w @ w)))
+        optimizer.step()
+    trace = sphere.simulate(sphere.OwnGradient(pull, 3), from_torch(optimizer), 10, start=start)
+    assert trace.inner_product == pytest.approx(expected, rel=1e-9)

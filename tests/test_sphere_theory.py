@@ -195,6 +195,14 @@ def test_the_command_answers_every_question(cli, tmp_path):
     assert "steps needed" in (tmp_path / "a.html").read_text(encoding="utf-8")
 
 
+def test_a_statement_is_an_answer_and_leaves_the_others_standing(cli):
+    status, out, _ = cli("sphere", "--lr", 0.1, "--drop", 10, "--json")
+    [statement] = json.loads(out)["statements"]
+    assert (status, "no equilibrium" in statement) == (0, True)
+    status, out, _ = cli(*FLAGS, "--match", "lion", "--batch-factor", 4)
+    assert (status, "not Lion" in out, "1.877" in out) == (0, True, True)
+
+
 def test_the_command_simulates_outside_the_theory(cli):
     status, out, _ = cli("sphere", "--lr", 0.1, "--simulate", "--steps", 100)
     assert status == 0
@@ -205,15 +213,14 @@ def test_the_command_simulates_outside_the_theory(cli):
 @pytest.mark.parametrize(
     ("words", "cause"),
     [
-        (("sphere", "--lr", 0.1), "no equilibrium"),
+        (("sphere", "--lr", 0.1, "--plot", "angle.png"), "no equilibrium"),
         ((*FLAGS, "--drop", 0), "drop"),
-        ((*FLAGS, "--drop", 10, "--within", 5), "within"),
+        ((*FLAGS, "--within", 5), "within"),
         ((*FLAGS, "--schedule", "cosine(10)"), "--steps"),
         ((*FLAGS, "--epochs", 10), "--steps-per-epoch"),
         ((*FLAGS, "--steps", 1e12), "steps"),
         ((*FLAGS, "--steps", 10, "--rescale"), "--simulate"),
         ((*FLAGS, "--vary", "lr"), "--match"),
-        ((*FLAGS, "--match", "lion"), "Lion"),
     ],
 )
 def test_the_command_refuses_in_a_line(cli, words, cause):

@@ -1,5 +1,5 @@
-from collections.abc import Callable
-from contextlib import suppress
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager, suppress
 from pathlib import Path
 from typing import Any
 
@@ -12,7 +12,7 @@ from fastequiv.cli import options, output
 from fastequiv.display import Plot, Section, Table
 from fastequiv.notation import parse_optimizer
 from fastequiv.optimizers import Optimizer
-from fastequiv.sphere.theory import VARIED
+from fastequiv.sphere.theory import VARIED, WITHIN
 
 _Answer = tuple[Table, dict[str, Any]]
 
@@ -91,6 +91,7 @@ def sphere(
         --schedule 'step([30, 60, 80])' --epochs 90 --steps-per-epoch 5000 --plot angle.png
     """
     output.check_outputs(plot, report)
+    checks.number("within", within, WITHIN)
     steps, epoch = run
     if steps is None and (optimizer.schedule or simulate or start is not None):
         raise InputError("--schedule, --start and --simulate need --steps, or --epochs")
@@ -106,23 +107,33 @@ def sphere(
     start = 1.0 if start is None else checks.number("start", start, checks.POSITIVE)
 
     steady, answers = optimizer.replace(schedule=None), dict[str, _Answer]()
-    statements, check, trace = [], None, None
-    with output.showing_steps():
+    statements, check, trace = list[str](), None, None
+
+    @contextmanager
+    def within_theory() -> Iterator[None]:
+        """That the formulas do not apply is an answer too, and the other questions still stand."""
         try:
+            yield
+        except clock.OutsideTheory as reason:
+            if (statement := f"No prediction: {reason}.") not in statements:
+                statements.append(statement)
+
+    with output.showing_steps():
+        with within_theory():
             answers["equilibrium"] = _equilibrium(steady, sizes)
-            if drop is not None:
+        if drop is not None:
+            with within_theory():
                 answers["recovery"] = _recovery(steady, drop, within, sizes)
-            if match:
+        if match:
+            with within_theory():
                 answers["match"] = _match(steady, parse_optimizer(match), vary, sizes)
-            if batch_factor is not None:
+        if batch_factor is not None:
+            with within_theory():
                 answers["linear_scaling"] = _linear_scaling(steady, batch_factor, sizes)
-            if steps is not None:
+        if steps is not None:
+            with within_theory():
                 check = clock.check_schedule(optimizer, steps, within, start=start, **sizes)
                 answers["schedule"] = check.table(), check.to_dict()
-        except clock.OutsideTheory as statement:
-            if not simulate:  # which needs no theory
-                raise
-            statements.append(f"No prediction: {statement}.")
         if simulate and steps is not None:
             norm = start
             with suppress(clock.OutsideTheory):
@@ -136,8 +147,10 @@ def sphere(
         plots.append(_plot("schedule_angles", check, {label: trace} if trace else None))
     elif trace:
         plots.append(_plot("simulated_series", trace))
-    if "recovery" in answers or not plots:
+    if "recovery" in answers or ("equilibrium" in answers and not plots):
         plots.append(_plot("recovery", steady, drop or 10, within, **sizes))
+    if plot and not plots:
+        raise InputError(f"there is nothing to plot without --simulate. {statements[0]}")
     tables = [table for table, _ in answers.values()]
     section = Section("The angular clock", statements, tables, plots)
     if as_json:

@@ -91,11 +91,11 @@ def _rescale(scale: float, w: Floats, anchor: Floats, slots: Floats) -> None:
 def advance(terms: Terms, state: Any, run: Any, step: int, factors: Floats) -> None:
     """Takes a step for each factor, and adds what it sees to `run.sums`."""
     settings, clock, w, slots = state
-    anchor, last_noise, carried, sums, key, every, stride, rescale_exponent = run
+    anchor, last_noise, carried, sums, key, every, stride, rescale_exponent, momentum_slot = run
     squared, anchor_squared, balanced_factor = carried[0], carried[1], carried[2]
     size = len(w)
     g, noise = np.empty(size), np.empty((max(_NOISE_BLOCK // size, 1), size))
-    momentum = slots[0] if len(slots) else np.zeros(size)
+    momentum = slots[momentum_slot] if momentum_slot >= 0 else np.zeros(size)
     pointers = settings.ctypes.data, clock.ctypes.data, w.ctypes.data, slots.ctypes.data
     window, in_window, in_stride, row = step // every, step % every, step % stride, len(noise)
     for t in range(len(factors)):

@@ -15,7 +15,7 @@ from fastequiv.display import Table, Tabular
 from fastequiv.engine import threads
 from fastequiv.engine.native import doubles, lib
 from fastequiv.engine.runs import State, start_state
-from fastequiv.optimizers import BUILT_IN, Optimizer, check_optimizer
+from fastequiv.optimizers import BUILT_IN, Adam, AdamW, Optimizer, check_optimizer
 from fastequiv.sphere.laws import SCALE, OutsideTheory, law_of, norm_power
 from fastequiv.sphere.models import Model, NormalisedQuadratic, RandomGradients, direction
 from fastequiv.sphere.stages import factors_of
@@ -38,6 +38,7 @@ class _Run(NamedTuple):
     every: int
     stride: int
     rescale_exponent: float
+    momentum_slot: int  # -1 without momentum
 
 
 @dataclass(frozen=True, repr=False, eq=False)
@@ -53,7 +54,7 @@ class Trace(Tabular):
     norm: Floats  # after a step
     angle: Floats  # over `stride` steps
     unit_gradient: Floats  # |g|·|w|
-    inner_product: Floats  # ⟨v, g⟩·|w|², with the optimizer's first buffer before the step
+    inner_product: Floats  # ⟨v, g⟩·|w|², with the momentum before the step; 0 without one
     loss: Floats | None  # before a step; only a NormalisedQuadratic has one
     lr: Floats
     weights: Floats  # at the end
@@ -131,17 +132,28 @@ def simulate(
         norm = _default_norm(model, optimizer, start)
     w *= checks.number("norm", norm, SCALE)
     sums, carried = np.zeros((-(-steps // every), len(SERIES))), np.array([w @ w, w @ w, 1.0])
-    run = _Run(w.copy(), drawn[1], carried, sums, key, every, stride, exponent)
+    slot, weight = _momentum(optimizer)
+    run = _Run(w.copy(), drawn[1], carried, sums, key, every, stride, exponent, slot)
     _advance(model, optimizer, start_state(optimizer, w), run, steps)
 
     step = np.minimum(every * np.arange(1, len(sums) + 1), steps)
     means: dict[str, Any] = dict(zip(SERIES, sums.T / np.diff(step, prepend=0), strict=True))
     means["angle"] *= stride
+    means["inner_product"] *= weight
     means["lr"] *= optimizer.arguments["lr"]
     means |= {name: np.sqrt(means[name]) for name in _ROOT_MEAN_SQUARE}
     if not isinstance(model, NormalisedQuadratic):
         means["loss"] = None
     return Trace(model, optimizer, bool(rescale), stride, step, weights=w, **means)
+
+
+def _momentum(optimizer: Optimizer) -> tuple[int, float]:
+    """The slot in which csrc/rules.h keeps the momentum, and the factor that makes it torch's."""
+    if isinstance(optimizer, Adam | AdamW):
+        return 0, 1 - optimizer.beta1  # a sum, where torch keeps an average
+    if not optimizer.arguments.get("momentum"):
+        return -1, 1.0
+    return (1 + optimizer.arguments["centered"] if optimizer.rule == "rmsprop" else 0), 1.0
 
 
 def _default_norm(model: Model, optimizer: Optimizer, start: ArrayLike | None) -> float:

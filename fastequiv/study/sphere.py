@@ -66,7 +66,7 @@ def _equilibrium() -> Section:
             "norm": theory.norm, "simulated_norm": trace.average("norm"),
         })  # fmt: skip
     finding = (
-        f"From a norm of 1, {STEPS:,} simulated steps in {MODEL.dimension} dimensions settle "
+        f"From unit norm, {STEPS:,} simulated steps in {MODEL.dimension} dimensions settle "
         f"within {_gap(rows, 'angle', 'norm')} of each formula's angle and norm."
     )
     return _part("equilibrium", "The equilibrium", rows, finding)

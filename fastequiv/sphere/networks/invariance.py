@@ -15,6 +15,7 @@ from fastequiv.checks import InputError
 
 _TOLERANCE = 3e-3  # the effect of doubling a weight, over that of turning it as far
 _EPS_FACTOR = 1e-3  # a normalisation's eps blurs the test, so it is lowered meanwhile
+_EPS_NAMES = ("eps", "variance_epsilon", "epsilon")
 
 # A monitor and a rescaler both wait for a batch, and one's trials must not set the other off.
 _probing = ContextVar("probing", default=False)
@@ -29,6 +30,10 @@ class Layer:
     # feeds. `feeds` is None if some normalisation's input does not simply scale along.
     bias: Any
     feeds: list[tuple[Any, Any]] | None
+
+    @property
+    def tensors(self) -> list[Any]:
+        return [self.weight] if self.bias is None else [self.weight, self.bias]
 
 
 def when_found(model: Any, optimizer: Any, example: Any, use: Callable[[list[Layer]], None]) -> Any:
@@ -94,7 +99,7 @@ class _Probe:
             name: tensor.detach() if tensor.any() else 0.1 * self._signs(tensor)
             for name, tensor in self.parameters.items()
         }
-        self.norms = [m for m in model.modules() if isinstance(getattr(m, "eps", None), float)]
+        self.norms = [m for m in model.modules() if eps_name(m)]
         self.output, self.sizes = self._run({})
         self.tolerance = max([_TOLERANCE, *(4 * torch.finfo(t.dtype).eps for t in self.output)])
 
@@ -147,14 +152,32 @@ class _Probe:
         with torch.no_grad(), _random_state_kept(), ExitStack() as undo:
             for norm in self.norms:
                 undo.enter_context(norm.register_forward_pre_hook(partial(_measure, sizes)))
-                undo.callback(setattr, norm, "eps", norm.eps)
-                norm.eps *= _EPS_FACTOR
+                undo.callback(setattr, norm, name := eps_name(norm), getattr(norm, name))
+                scale_eps(norm, _EPS_FACTOR)
             inputs = tree_map_only(torch.Tensor, torch.clone, self.inputs)
             output = torch.func.functional_call(
                 self.model, self.values | changed | buffers, *inputs
             )
         tensors = [leaf for leaf in tree_leaves(output) if torch.is_tensor(leaf)]
         return [tensor for tensor in tensors if tensor.is_floating_point()], sizes
+
+
+def eps_name(module: Any) -> str:
+    """The attribute that holds a normalisation's eps, or "" for another kind of module."""
+    import torch
+
+    if isinstance(module, torch.nn.RMSNorm):  # whose eps may be None
+        return "eps"
+    return next((name for name in _EPS_NAMES if isinstance(getattr(module, name, None), float)), "")
+
+
+def scale_eps(norm: Any, factor: float) -> None:
+    import torch
+
+    if (eps := getattr(norm, eps_name(norm))) is None:  # that of the type which it computes in
+        is_double = norm.weight is not None and norm.weight.dtype == torch.float64
+        eps = torch.finfo(torch.float64 if is_double else torch.float32).eps
+    setattr(norm, eps_name(norm), eps * factor)
 
 
 def has_running_statistics(norm: Any) -> bool:
