@@ -38,9 +38,6 @@ LOGS = {
     '"0","0","2.5","2","3"\n"500","1","1.25","1","2"\n"1000","2","0.0625","0","1"\n',
     "lightning.csv": "epoch,step,train_loss,val_acc\n0,0,2.5,\n0,500,1.25,\n0,500,,0.7\n"
     "1,1000,0.0625,\n",
-    "trainer_state.json": {
-        "log_history": [*RECORDS, {"step": 1000, "eval_loss": 1}, {"step": 1000, "train_loss": 1}]
-    },
     "records.jsonl": "\n".join(map(json.dumps, RECORDS)),
     "table.npy": np.column_stack([STEPS, LOSSES]),
     "named.npz": {"steps": STEPS, "losses": LOSSES},
@@ -59,6 +56,27 @@ LOGS = {
 def test_logs_with_steps(saved, name):
     log = fe.read_loss_log(saved(LOGS[name], name))
     assert (log.steps.tolist(), log.losses.tolist()) == (STEPS, LOSSES)
+
+
+@pytest.mark.parametrize("every", [1, 50])
+def test_trainer_state_holds_means_since_the_row_before(saved, every):
+    problem, sgd = fe.Quadratic.log_spaced(5, 1e-3, 0.03), fe.SGD(0.1)
+    means = fe.loss_curve(problem, sgd, 1999).reshape(-1, every).mean(axis=1)
+    rows = [{"step": every * row, "loss": loss} for row, loss in enumerate(means, 1)]
+    rows += [{"step": 2000, "eval_loss": 1}, {"step": 2000, "train_loss": 1}]
+    log = fe.read_loss_log(saved({"log_history": rows}, "trainer_state.json"))
+    forecast = fe.fit_loss_curve(log.losses, sgd, steps=log.steps).predict(sgd, target=0.5)
+    assert forecast.steps == pytest.approx(
+        fe.steps_to(problem, sgd, 0.5).sustained, abs=every // 25
+    )
+
+
+@pytest.mark.parametrize(
+    ("name", "cause"), [("events.out.tfevents.17.host", "as CSV"), ("run.xlsx", "workbook")]
+)
+def test_binary_exports_are_named(saved, name, cause):
+    with pytest.raises(fe.InputError, match=cause):
+        fe.read_loss_log(saved(b"\0\1", name))
 
 
 COLUMNS = {
@@ -114,6 +132,12 @@ SPECTRA = {
     "unnamed.npz": {"arr_0": NODES, "arr_1": WEIGHTS},
     "named.json": {"eigenvalues": NODES, "weights": WEIGHTS, "model": "mlp"},
     "runs.csv": "run;Weight;Node\n0;0,25;2\n0;0,75;0,5\n1;0,5;3\n1;0,5;−0,25\n",
+    "complex.csv": "node,weight\n(2+0j),(0.125+0j)\n(0.5+0j),(0.375+0j)\n(3-0j),(0.25+0j)\n"
+    "(-0.25+0j),(0.25+0j)\n",
+    "complex.txt": "".join(
+        f" ({node:e}+{0:e}j)  ({weight:e}+{0:e}j)\n"
+        for node, weight in ((2, 0.125), (0.5, 0.375), (3, 0.25), (-0.25, 0.25))
+    ),
     "columns.txt": "2 0.125\n0.5 0.375\n3 0.25\n-0.25 0.25\n",
     "rows.npy": [np.ravel(NODES), np.ravel(WEIGHTS) / 2],
 }
@@ -190,7 +214,19 @@ def test_the_fit_command(saved, tmp_path, cli):
     assert (status, json.loads(text)["t0"], json.loads(text)["steps"]) == (0, 3466, 353)
     assert plot.read_bytes().startswith(b"\x89PNG")
     status, text, _ = cli("fit", log, *HEAVY, "--q", 0.001, "--report", tmp_path / "fit.html")
-    assert (status, "beyond what the log shows" in text) == (1, True)
+    assert (status, "beyond what the log shows" in text) == (0, True)
+
+
+def test_the_fit_command_draws_a_plot_by_default(saved, tmp_path, cli, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    log = saved(PLAIN_CSV, "run.csv")
+    for option in ("--no-plot", "--json"):
+        assert cli("fit", log, *HEAVY, option)[0] == 0
+    assert not list(tmp_path.glob("*.png"))
+    assert "run-fit.png" in cli("fit", log, *HEAVY)[1]
+    assert (tmp_path / "run-fit.png").read_bytes().startswith(b"\x89PNG")
+    status, _, error = cli("fit", log, *HEAVY, "--floor", "auto")
+    assert (status, "neither a loss nor" in error) == (2, True)
 
 
 def test_a_spectrum_file_on_the_command_line(saved, cli):

@@ -13,7 +13,10 @@ from fastequiv.readers import read_loss_log
 
 
 def _floor(text: str) -> float | str:
-    return text if text == "fit" else float(text)
+    try:
+        return text if text == "fit" else float(text)
+    except ValueError:
+        raise click.BadParameter(f"{text!r} is neither a loss nor the word fit") from None
 
 
 @click.command()
@@ -33,7 +36,8 @@ def _floor(text: str) -> float | str:
     help="Measure q above this loss, or above the level where the curve flattens.  [default: 0]",
 )
 @options.endpoint
-@options.plot
+@click.option("--plot", type=options.FILE, help="A PNG, SVG or PDF file.  [default: ./LOG-fit.png]")
+@click.option("--no-plot", is_flag=True, help="Skip that default, as --json and --report do.")
 @options.report
 @options.as_json
 def fit(
@@ -48,18 +52,21 @@ def fit(
     floor: Any,
     endpoint: Endpoint,
     plot: Path | None,
+    no_plot: bool,
     report: Path | None,
     as_json: bool,
-) -> int:
+) -> None:
     """Predict an optimizer's steps from the reference's loss log.
 
     LOG is CSV, text, JSON or NumPy. Both optimizers are SGD at a constant rate. If the log does
-    not support a prediction, this says why and exits with status 1.
+    not support a prediction, this says why. A plot shows the log, its fit and the predicted curve.
 
     \b
-    fastequiv fit loss.csv --reference-lr 0.1 --lr 0.1 --momentum 0.9 --plot fit.png
+    fastequiv fit loss.csv --reference-lr 0.1 --lr 0.1 --momentum 0.9
     fastequiv fit metrics.csv --column train_loss --reference 'SGD(0.1, 0.9)' --lr 0.3 --q 0.05
     """
+    if not (plot or no_plot or report or as_json):
+        plot = Path(f"{log.stem}-fit.png")
     output.check_outputs(plot, report)
     logged = read_loss_log(log, column, step_column=step_column, every=every)
     fitted = fit_loss_curve(logged.losses, reference, steps=logged.steps, floor=floor)
@@ -81,7 +88,7 @@ def fit(
         plots = [Plot("fit", caption, lambda ax: fitted_curve(fitted, forecast, ax))]
         if plot:
             output.write_plot(plot, plots)
+            click.echo(f"\nThe plot is in {plot}.", err=as_json)
         if report:
             section = Section(source, (), [forecast.table(), fitted.table()], plots)
             output.write_report(report, f"{optimizer}, predicted from {log.name}", [section])
-    return 1 if forecast.refusal else 0

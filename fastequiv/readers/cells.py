@@ -14,6 +14,7 @@ _TIDY = str.maketrans({"−": "-", "’": " ", "'": " "})
 _NUMBER = re.compile(
     r"[-+]?([.,]?\d[\d., ]*(e[-+]?\d+)?|nan|inf|infinity|#?n/a|#[\w/]+[!?])", re.IGNORECASE
 )
+_REAL_COMPLEX = re.compile(r"\((.+?)[-+]0(\.0*)?(e\+00)?j\)|(0)j")  # as NumPy and pandas write it
 _GROUPED = {
     mark: re.compile(rf"[-+]?[1-9]\d{{0,2}}([{mark}]\d{{3}})+([{decimal}]\d*)?")
     for mark, decimal in ((",", "."), (".", ","), (" ", ".,"))
@@ -21,7 +22,8 @@ _GROUPED = {
 
 
 def _tidy(cell: str) -> str:
-    return unicodedata.normalize("NFKC", cell).translate(_TIDY).strip()
+    text = unicodedata.normalize("NFKC", cell).translate(_TIDY).strip()
+    return real[1] or real[4] if (real := _REAL_COMPLEX.fullmatch(text)) else text
 
 
 def is_number(cell: str) -> bool:

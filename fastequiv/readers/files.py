@@ -50,6 +50,10 @@ def _read(file: Path) -> Any:
         raise InputError("a pickle can run code, so it is never opened; use numpy.save or CSV")
     if suffix in (".npy", ".npz"):
         return _arrays(file)
+    if ".tfevents." in file.name:
+        raise InputError("it is a TensorBoard event file; download the scalar there as CSV")
+    if suffix in (".xls", ".xlsx", ".ods"):
+        raise InputError("it is a workbook; save the sheet as 'CSV UTF-8'")
     _check_size(file.stat().st_size, MAX_TEXT)
     text = file.read_text(encoding="utf-8-sig", errors="replace")
     if "\0" in text:

@@ -41,7 +41,7 @@ def read_loss_log(
     """Reads CSV, text, JSON, `.npy` or `.npz`. `column` chooses among several losses. `every` is
     the updates in one unit of the step column, or between rows if the file has no such column."""
     with contents(path) as found:
-        if isinstance(found, dict) and "log_history" in found:  # Hugging Face's Trainer
+        if trainer := isinstance(found, dict) and "log_history" in found:  # Hugging Face's
             found, column = found["log_history"], column or "loss"
         columns = _columns(found)
         counter = _step_column(columns, step_column, every)
@@ -52,7 +52,13 @@ def read_loss_log(
         stride = 1 if every is None else checks.integer("every", every, 1, LAST_STEP)
         steps = checks.integers("steps", counts, 0, LAST_STEP // stride) * stride
         order = _in_order(steps, losses, loss, rows)
-        return LossLog(steps[order], losses[order], loss.name, _notes(columns))
+        steps = _middles(steps[order]) if trainer and loss.name == "loss" else steps[order]
+        return LossLog(steps, losses[order], loss.name, _notes(columns))
+
+
+def _middles(steps: Integers) -> Integers:
+    """Trainer's `loss` is a mean since the row before, of losses that each precede an update."""
+    return (np.append(0, steps[:-1]) + steps - 1).clip(0) // 2
 
 
 def _columns(found: Any) -> Sequence[Column]:
