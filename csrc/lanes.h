@@ -23,13 +23,14 @@ typedef struct {
     coordinate *coordinates;
 } group;
 
+/* Adds the loss from before the step, whose gradient is at hand. So the clocks run one step ahead
+   of what has been watched. */
 INLINE vec step_coordinate(variant v, bool general, const coordinate *c, vec *e, vec *slot,
                            const hyper *h, const tick *now, vec loss) {
-    vec curvature = c->curvature;
-    vec moved = take_step(v, *e, c->optimum, curvature * *e, general || v.options & DECOUPLED, slot,
-                          h, now);
-    *e = moved;
-    return madd(general ? c->multiplicity * (curvature * moved) : curvature * moved, moved, loss);
+    vec g = c->curvature * *e;
+    loss = madd(general ? c->multiplicity * g : g, *e, loss);
+    *e = take_step(v, *e, c->optimum, g, general || v.options & DECOUPLED, slot, h, now);
+    return loss;
 }
 
 INLINE void step_group(variant v, bool general, bool twinned, group *lanes, clocks *clock,
@@ -81,8 +82,8 @@ static void watch_tile(group *lanes, bool twinned, double horizon) {
     for (int t = 0; twinned && t < LANE_TILE; t++) {
         vec ratio = lanes->losses[t] * lanes->loss_to_ratio;
         vec gap = magnitude(ratio - lanes->twin_losses[t] * lanes->loss_to_ratio);
+        watch_step(&w, step, ratio, fe_doubt_factor * gap, (step > 0) & (step <= horizon));
         step += 1;
-        watch_step(&w, step, ratio, fe_doubt_factor * gap, step <= horizon);
     }
     lanes->w = w;
 }
@@ -127,7 +128,7 @@ typedef enum {
 
 /* Whether the lane's run is over for this pass; if so, updates its marks. */
 static bool ends(const group *lanes, int lane, pass pass, int64_t horizon, fe_marks *m) {
-    int64_t step = (int64_t)lanes->clock.step[lane];
+    int64_t step = (int64_t)lanes->clock.step[lane] - 1;
     bool quiet = lanes->peak[lane] <= fe_quiet_fraction * lanes->w.threshold[lane];
     if (pass == WHILE_QUIET) {
         if (quiet && step >= horizon) m->through = horizon;

@@ -53,12 +53,13 @@ static fe_outlook outlook_of(const outlook_sums *sums, int parity, double consta
 typedef struct {
     block block;
     position at[2]; /* where the walk stands, and where its trial jump lands */
+    bool retired;
 } walker;
 
 typedef struct {
     collector collector; /* first, so that `take` can find the rest */
     walker *walkers;
-    int64_t count, capacity;
+    int64_t count, active, capacity;
     jump *table[LEVELS];
     int64_t table_capacity[LEVELS];
     int tabled_levels, side;
@@ -75,7 +76,7 @@ static int add_walker(collector *c, const block *b, const position *at) {
         free(w->walkers);
         w->walkers = grown, w->capacity = capacity;
     }
-    w->walkers[w->count].block = *b;
+    w->walkers[w->count].block = *b, w->walkers[w->count].retired = false;
     w->walkers[w->count++].at[0] = *at;
     return FE_DONE;
 }
@@ -89,17 +90,31 @@ static bool extend_table(walk *w) {
         w->table[level] = allocate_vectors((size_t)w->table_capacity[level] * sizeof(jump));
         if (!w->table[level]) return false;
     }
-    for (int64_t i = 0; i < count; i++)
+    for (int64_t i = 0; i < count; i++) {
+        if (w->walkers[i].retired) continue;
         w->table[level][i] =
             level ? doubled(&w->walkers[i].block, &w->table[level - 1][i]) : shortest_jump();
+    }
     return true;
 }
 
 static fe_outlook look_ahead(const walk *w) {
     outlook_sums sums = {0};
     for (const walker *one = w->walkers; one < w->walkers + w->count; one++)
-        add_outlook(&sums, &one->block, &one->at[w->side], splat(0));
+        if (!one->retired) add_outlook(&sums, &one->block, &one->at[w->side], splat(0));
     return outlook_of(&sums, 0, w->settled);
+}
+
+/* Blocks that have nothing left to change become constants. Most do, once they stop ringing. */
+static void retire_settled(walk *w, double threshold) {
+    for (walker *one = w->walkers; one < w->walkers + w->count; one++) {
+        if (one->retired) continue;
+        outlook_sums own = {0};
+        add_outlook(&own, &one->block, &one->at[w->side], splat(0));
+        vec low = smaller(own.low[0], own.low[1]), high = larger(own.high[0], own.high[1]);
+        one->retired = total(high - low) <= 1e-19 * threshold;
+        if (one->retired) w->settled += total(low), w->active--;
+    }
 }
 
 typedef struct {
@@ -110,6 +125,7 @@ typedef struct {
 static bool try_jump(walk *w, int level, trial *result, pacer *pace, int64_t step) {
     vec low[2] = {{0}}, high[2] = {{0}}, variance = {0};
     for (int64_t i = 0; i < w->count; i++) {
+        if (w->walkers[i].retired) continue;
         const block *b = &w->walkers[i].block;
         const position *from = &w->walkers[i].at[w->side];
         position *to = &w->walkers[i].at[!w->side];
@@ -165,16 +181,17 @@ static bool tail_settles(const walk *w, fe_marks *m, double threshold) {
 static int walk_forward(walk *w, fe_marks *m, int64_t horizon, bool sustained, int64_t size,
                         pacer *pace) {
     double threshold = w->collector.question->threshold;
-    int64_t t = 0, last = lesser(horizon, LAST_STEP), work = 0;
+    int64_t t = 0, last = lesser(horizon, LAST_STEP), work = 0, last_retirement = 4;
     *m = FRESH_MARKS;
     m->floor = look_ahead(w).floor;
     bool ends_above = m->floor > threshold, on_a_roll = false;
     for (int level = 0, setbacks = 0; t <= last && work < MOST_WORK;) {
         while (level && (int64_t)2 << level > last - t + 1) level--;
-        if (level == w->tabled_levels && !extend_table(w)) return FE_OUT_OF_MEMORY;
+        while (level >= w->tabled_levels)
+            if (!extend_table(w)) return FE_OUT_OF_MEMORY;
         trial way;
         if (!try_jump(w, level, &way, pace, t)) return FE_INTERRUPTED;
-        work += w->count + 1;
+        work += w->active + 1;
         if (!note_jump(m, &way, threshold, t, lesser((int64_t)2 << level, last - t + 1))) {
             level--, on_a_roll = false, setbacks += setbacks < 64;
             continue;
@@ -189,8 +206,10 @@ static int walk_forward(walk *w, fe_marks *m, int64_t horizon, bool sustained, i
         bool may_settle = ends_above || m->last_above < t - 2;
         if (may_settle && t == m->through + 1 && tail_settles(w, m, threshold)) break;
         /* A jump of a direction costs about as much as forty steps of a coordinate. */
-        if (size && setbacks > 4 && (double)work * LANES * 40 > (double)t * (double)size) break;
-        level += on_a_roll && level < LEVELS - 1;
+        if (size && setbacks > 6 && (double)work * LANES * 40 > (double)t * (double)size) break;
+        if (w->active > 2 && t / 4 > last_retirement) retire_settled(w, threshold), last_retirement = t;
+        /* Until the first setback, nothing is known to lie ahead, so the jumps grow faster. */
+        level = (int)lesser(level + (setbacks ? on_a_roll : 3), LEVELS - 1);
         on_a_roll = true;
     }
     return FE_DONE;
@@ -201,7 +220,7 @@ static int answer(walk *w, const fe_problems *p, const fe_question *question, fe
     w->collector = (collector){.take = add_walker, .question = question};
     w->count = w->tabled_levels = w->side = 0;
     int outcome = collect(&w->collector, p);
-    w->settled = w->collector.constant;
+    w->settled = w->collector.constant, w->active = w->count;
     if (outcome != FE_DONE) return outcome;
     return walk_forward(w, m, horizon, sustained, impatient ? p->size : 0, pace);
 }

@@ -48,6 +48,15 @@ def test_the_findings_on_batch_size():
     assert critical["SGD"] < critical["p = 0.5"]
 
 
+@pytest.mark.parametrize("endpoint", ["first", "sustained"])
+def test_skipping_hopeless_settings_changes_no_winner(endpoint):
+    noisy, sizes = PROBLEM.with_noise(PROBLEM.curvature), 4.0 ** np.arange(8)
+    over = {"lr": np.geomspace(1e-4, 3.9, 40), "momentum": 1 - np.geomspace(1, 1e-2, 12)}
+    study = fe.tune_batch_sizes(noisy, fe.SGD(), sizes, 0.001, over=over, endpoint=endpoint)
+    every = fe.sweep(noisy, fe.SGD(), 0.001, over=over | {"batch_size": sizes})
+    assert study.best["steps"].tolist() == every.groupby("batch_size")[endpoint].min().tolist()
+
+
 def test_the_command(cli, tmp_path):
     line = "tune --power-law 30 --noise curvature --q 0.01 --optimizer sgd --optimizer adam --json"
     status, out, _ = cli(*line.split(), "--batch-sizes", "16,256", "--plot", tmp_path / "steps.svg")

@@ -1,0 +1,105 @@
+"""Tuned steps against batch size, and the critical batch size."""
+
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+import pandas as pd
+from numpy.typing import ArrayLike
+
+from fastequiv import checks
+from fastequiv.checks import InputError
+from fastequiv.display import Table, Tabular, count
+from fastequiv.engine import threads
+from fastequiv.engine.plan import BATCH_SIZE, Plan
+from fastequiv.optimizers import Optimizer, check_optimizer
+from fastequiv.problem import Quadratic
+from fastequiv.sweeps.job import settings_named
+from fastequiv.tuning.tuner import Tuner
+
+
+@dataclass(frozen=True, repr=False)
+class BatchSizeStudy(Tabular):
+    best: pd.DataFrame  # a row for each optimizer and batch size: the steps, and the settings
+    critical: dict[str, float | None]  # None if the sizes tried do not lie on both sides of it
+
+    def to_dict(self) -> dict[str, Any]:
+        rows = self.best.astype(object).where(self.best.notna(), None)
+        return {"best": rows.to_dict("records"), "critical": self.critical}
+
+    def table(self) -> Table:
+        steps = self.best.pivot(index="batch_size", columns="optimizer", values="steps")
+        steps = steps[list(self.critical)].astype(object)
+        rows = [
+            (f"{size:,.10g}", *(count(None if pd.isna(n) else n) for n in row))
+            for size, *row in steps.itertuples()
+        ]
+        rows.append(("critical", *(count(size and round(size)) for size in self.critical.values())))
+        return Table("Steps at the best settings", ("batch size", *self.critical), rows)
+
+
+def tune_batch_sizes(
+    problem: Quadratic,
+    optimizers: Optimizer | Sequence[Optimizer] | Mapping[str, Optimizer],
+    batch_sizes: ArrayLike,
+    q: float | None = None,
+    **options: Any,
+) -> BatchSizeStudy:
+    """Tunes each optimizer at each batch size. `options` are those of `tune`; an axis of `over`
+    applies to the optimizers that have it, and "momentum" only to those that use some.
+
+    The critical batch size is the fewest examples that reach the target over the fewest steps:
+    there, perfect scaling would meet the large-batch limit.
+    """
+    if not isinstance(optimizers, Mapping):
+        listed = optimizers if isinstance(optimizers, Sequence) else [optimizers]
+        for one in listed:
+            check_optimizer("each optimizer", one)
+        optimizers = {_label(one): one for one in listed}
+        if len(optimizers) < len(listed):
+            raise InputError("two optimizers differ only in what is tuned; give each just once")
+    sizes = np.unique(checks.numbers("batch_sizes", batch_sizes, BATCH_SIZE))
+    over = dict(options.pop("over", None) or {})
+    for one in optimizers.values():
+        Plan(batch_size=sizes[0]).check(problem, one)
+    for name in over:
+        known = {setting for one in optimizers.values() for setting in settings_named(one)}
+        checks.choice("a setting to tune", name, sorted(known))
+    rows: list[dict[str, Any]] = []
+    for label, one in optimizers.items():
+        own = {name: values for name, values in over.items() if name in settings_named(one)}
+        if len(optimizers) > 1 and not one.arguments.get("momentum"):
+            own.pop("momentum", None)
+        tuner, found = Tuner(problem, one, q, own, **options), []
+        for size in sizes[::-1].tolist():
+            with threads.reporting(None):
+                tuned = tuner.at(size)
+            found.append(
+                {"optimizer": label, "batch_size": size, "steps": tuned.steps, **tuned.settings}
+            )
+            threads.checkpoint(len(rows) + len(found), len(sizes) * len(optimizers))
+        rows += found[::-1]
+    best = pd.DataFrame(rows).astype({"steps": "Int64"})
+    critical = {label: _critical(best[best["optimizer"] == label]) for label in optimizers}
+    return BatchSizeStudy(best, critical)
+
+
+def _label(optimizer: Optimizer) -> str:
+    """The optimizer without the values that tuning replaces."""
+    defaults = optimizer.defaults
+    shown = [
+        name if name == "momentum" else f"{name}={value!r}"
+        for name, value in optimizer.arguments.items()
+        if name != "lr" and value != defaults.get(name)
+    ]
+    return f"{optimizer.name}({', '.join(shown)})" if shown else optimizer.name
+
+
+def _critical(best: pd.DataFrame) -> float | None:
+    reached = best.dropna(subset="steps")
+    if reached.empty:
+        return None
+    sizes, steps = reached["batch_size"].to_numpy(float), reached["steps"].to_numpy(float)
+    critical = float((sizes * steps).min() / steps.min())
+    return critical if 2 * sizes[0] <= critical <= sizes[-1] / 2 else None
