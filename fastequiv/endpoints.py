@@ -52,11 +52,11 @@ class Endpoints(Tabular):
             case Status.NOT_JUDGED:
                 return "Sustained was not judged: give max_steps, and leave sustained on."
             case Status.NOT_REACHED:
-                return f"Not reached by step {count(self.horizon)}: raise max_steps."
+                return f"Not reached by step {count(self.horizon)}: raise max_steps, or change lr."
             case Status.NEVER:
                 return f"Never sustained: the loss ratio ends up at {self.floor:.6g}, above q."
             case Status.DIVERGED:
-                return "The run diverges: lower lr."
+                return "The loss grows without bound, or turns NaN: try a lower lr."
 
     def to_dict(self) -> dict[str, Any]:
         return {**vars(self), "sensitive": self.sensitive}

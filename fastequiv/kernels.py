@@ -67,6 +67,7 @@ def update(state: State, gradient: Floats, factor: float = 1.0) -> None:
     _check_state(state)
     _check_array("gradient", gradient, 1)
     _check_shapes(state, len(gradient), lib.fe_slots(records("fe_settings", state.settings)))
+    factor = checks.number("factor", factor, NON_NEGATIVE)
     lib.fe_update(*state_pointers(state), ffi.NULL, doubles(gradient), len(gradient), factor)
 
 
@@ -76,6 +77,7 @@ def advance(state: State, curvature: Floats, steps: int) -> Floats:
     _check_state(state)
     _check_array("curvature", curvature, 1)
     _check_shapes(state, len(curvature), lib.fe_slots(records("fe_settings", state.settings)))
+    curvature = checks.numbers("curvature", curvature, NON_NEGATIVE)
     steps = checks.integer("steps", steps, 0, min(MAX_CURVE, most_steps(len(curvature))))
     # Working on a copy leaves the state whole if Ctrl-C stops some coordinates before others.
     working = State(*(array.copy() for array in state))
@@ -97,6 +99,8 @@ def run_batch(
     """
     for name, array in (("settings", settings), ("curvature", curvature), ("x0", x0)):
         _check_array(name, array, 2)
+        if not array.size:
+            raise InputError(f"{name} must not be empty, got shape {array.shape}")
     runs = checks.same_length(settings=settings, curvature=curvature, x0=x0)
     if curvature.shape[1] != x0.shape[1] or settings.shape[1] != _SETTINGS:
         raise InputError(
@@ -159,6 +163,10 @@ def _check_array(name: str, array: Any, dimensions: int, writable: bool = False)
         and (array.flags.writeable or not writable)
     ):
         got = f"{array.dtype} with shape {array.shape}" if is_array else type(array).__name__
+        if is_array and not (array.flags.c_contiguous and array.flags.aligned):
+            got += ", strided or unaligned"
+        elif is_array and writable and not array.flags.writeable:
+            got += ", read-only"
         raise InputError(f"{name} must be {_wanted(dimensions, writable)}, got {got}")
 
 

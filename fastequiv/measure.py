@@ -166,8 +166,10 @@ def loss_floor(
     >>> round(fe.loss_floor(fe.Quadratic(1.0, noise=1.0), fe.SGD(lr=0.1), batch_size=4), 6)
     0.013158
     """
-    plan = Plan(method="skip", batch_size=batch_size)
+    plan = Plan(batch_size=batch_size)
     plan.check(problem, optimizer)
+    if not optimizer.linear:
+        raise InputError(f"loss_floor needs SGD without a schedule or ema, got {optimizer}")
     question = questions_for(settings_of(optimizer), np.array([1e-12]), plan.noise_scale)
     start = np.zeros(1, np.int64)
     return float(skipping.outlooks(stack_for(problem, optimizer), question, start)["floor"][0])

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import dataclasses
-from collections.abc import Callable
+from collections.abc import Callable, Collection
 from dataclasses import dataclass, field
 from functools import partial, wraps
 from typing import Any, ClassVar, Self, TypeVar, dataclass_transform
@@ -115,14 +115,18 @@ class Optimizer:
         """A copy with other arguments."""
         return dataclasses.replace(self, **changes)
 
-    def __repr__(self) -> str:
+    def described(self, without: Collection[str] = ()) -> str:
+        """The name, the rate, and the arguments that are not at their defaults."""
         defaults = self.defaults
         shown = (
             f"{name}={value!r}"
             for name, value in self.arguments.items()
-            if name == "lr" or value != defaults.get(name)
+            if name not in without and (name == "lr" or value != defaults.get(name))
         )
-        return f"{self.name}({', '.join(shown)})"
+        return f"{self.name}({', '.join(shown)})".removesuffix("()")
+
+    def __repr__(self) -> str:
+        return self.described()
 
 
 @_optimizer

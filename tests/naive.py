@@ -62,26 +62,24 @@ def exact_ratio(problem, sgd, step):
         return now / before
 
 
-def expected_curve(problem, sgd, steps, batch_size, factors=None):
-    """The expected loss under noise, from the covariance of (e, v, average, 1)."""
-    total = np.zeros(steps + 1)
+def expected_curve(problem, sgd, steps, batch_size, factors=None, number=float):
+    """The expected loss under noise, from the second moments of (e, v, average, 1)."""
+    widened = np.vectorize(number, otypes=[float if number is float else object])
+    total, unit = widened(np.zeros(steps + 1)), widened(np.eye(5))
+    mu, keep, decay = widened([sgd.momentum, sgd.ema, sgd.weight_decay])
     counts = np.ones(problem.size) if problem.multiplicity is None else problem.multiplicity
     columns = problem.curvature, problem.start, problem.optimum, problem.noise, counts
-    for curvature, e, optimum, noise, count in zip(*columns, strict=True):
+    for curvature, e, optimum, noise, count in zip(*map(widened, columns), strict=True):
         moments = np.outer([e, 0, e, 1], [e, 0, e, 1])
         scale = curvature**-sgd.preconditioner
         for t in range(steps + 1):
             total[t] += count * curvature * moments[2, 2]
             # Rows over (e, v, average, 1, noise).
-            decay = sgd.weight_decay
             g = np.array([scale * curvature + decay, 0, 0, decay * optimum, scale])
-            gain = 1 - sgd.dampening if t and sgd.momentum else 1
-            v = sgd.momentum * np.eye(5)[1] + gain * g
-            rate = sgd.lr * (1 if factors is None else factors[min(t, len(factors) - 1)])
-            new_e = np.eye(5)[0] - rate * (g + sgd.momentum * v if sgd.nesterov else v)
-            rows = np.array(
-                [new_e, v, sgd.ema * np.eye(5)[2] + (1 - sgd.ema) * new_e, np.eye(5)[3]]
-            )
+            v = unit[1] * mu + g * (1 - sgd.dampening if t and mu else 1)
+            rate = number(sgd.lr * (1 if factors is None else factors[min(t, len(factors) - 1)]))
+            new_e = unit[0] - (g + v * mu if sgd.nesterov else v) * rate
+            rows = np.array([new_e, v, unit[2] * keep + new_e * (1 - keep), unit[3]])
             kick = np.outer(rows[:, 4], rows[:, 4]) * noise / batch_size
             moments = rows[:, :4] @ moments @ rows[:, :4].T + kick
     return total / total[0]

@@ -65,6 +65,8 @@ def test_a_clock_keeps_its_digits_near_momentum_one():
         (1000, PLAIN, SGD(0.1, weight_decay=0.01), "startup", fe.NEVER),
         (1000, PLAIN, SGD(0.1, 0.9, weight_decay=0.1), "startup", fe.NEVER),
         (1000, PLAIN, SGD(0.1, weight_decay=0.01), "steady", None),
+        (2000, PLAIN, SGD(0.1, weight_decay=0.005, schedule=[1]), "startup", fe.NEVER),
+        (101, PLAIN, SGD(0.1, schedule=lambda k: 0.99**k), "startup", fe.NEVER),
         (100, PLAIN, SGD(0.1, schedule=fe.schedules.warmup(21)), "steady", 110),
         (100, PLAIN, SGD(0.1, schedule=fe.schedules.linear(150)), "startup", fe.NEVER),
     ],
@@ -149,6 +151,15 @@ def test_per_coordinate_predictions_against_counting_up(optimizer):
     plain = (shares * np.exp(-0.2 * curvature * np.arange(5000)[:, None])).sum(axis=1)
     backward = np.flatnonzero(plain <= values[100])[0]
     assert fe.predict_steps(100, optimizer, PLAIN, problem=problem) == backward
+
+
+def test_decay_in_the_gradient_on_many_coordinates():
+    problem, adam = Quadratic.power_law(20_000), fe.Adam(0.01, weight_decay=1e-4)
+    assert fe.predict_steps(10**6, PLAIN, adam, problem=problem) == fe.NEVER
+    times = by_definition(adam, problem.gradient, 300)
+    values = (problem.shares * np.exp(-2 * problem.curvature * times)).sum(axis=1)
+    goal = (problem.shares * np.exp(-2 * problem.curvature * 0.1 * 20_000)).sum()
+    assert fe.predict_steps(20_000, PLAIN, adam, problem=problem) == np.argmax(values <= goal) > 0
 
 
 def test_the_curve_does_not_underflow():

@@ -1,3 +1,4 @@
+import mpmath
 import numpy as np
 import pytest
 from scipy import stats
@@ -148,10 +149,28 @@ def test_a_function_schedule_matches_torchs_lambda_lr(name):
     np.testing.assert_allclose(fe.loss_curve(fe.Quadratic(1), ours, 299), losses, rtol=1e-10)
 
 
-def test_a_schedule_that_ends_at_zero_ends_the_run():
-    sgd = SGD(0.01, schedule=schedules.linear(50))
-    result = fe.steps_to(fe.Quadratic(1), sgd, 0.01)
-    assert (result.status, result.floor) == ("never", fe.loss_curve(fe.Quadratic(1), sgd, 60)[-1])
+@pytest.mark.parametrize("ema", [0, 0.5])
+@pytest.mark.parametrize("max_steps", [None, 10**9])
+def test_a_schedule_that_ends_at_zero_ends_the_run(ema, max_steps):
+    problem, sgd = fe.Quadratic(1), SGD(0.01, schedule=schedules.linear(50), ema=ema)
+    curve = fe.loss_curve(problem, sgd, 500)
+    far, near = fe.steps_to(problem, sgd, [0.01, 0.7], max_steps=max_steps)
+    assert (far.status, far.floor) == ("never", curve[-1])
+    assert near.sustained == (max_steps and naive.endpoints(curve, 0.7)[1])
+
+
+def test_moments_survive_a_spike_of_thirty_orders_of_magnitude():
+    schedule = schedules.cosine(200, warmup=10)
+    problem = fe.Quadratic(2, noise=1)
+    sgd = SGD(1, 0.9, nesterov=True, schedule=schedule, ema=0.9)
+    with mpmath.workdps(80):
+        exact = naive.expected_curve(problem, sgd, 300, 256, schedule.factors(0, 301), mpmath.mpf)
+    curve = fe.loss_curve(problem, sgd, 300, batch_size=256)
+    assert curve.max() > 1e30
+    assert curve[-1] == pytest.approx(float(exact[-1]), rel=1e-6)
+    assert curve.min() > 0
+    # Until the average has forgotten the spike, doubles cannot resolve it, and the result says so.
+    assert fe.steps_to(problem, sgd, 0.01, batch_size=256, max_steps=300).sustained_sensitive
 
 
 def test_bad_schedules_are_refused():

@@ -65,6 +65,14 @@ def test_the_clock_of_sign_descent():
     assert fe.predict_steps(1000, fe.SGD(0.1), decayed, "steady", grad=1) is None
 
 
+def test_the_steady_clock_of_a_very_high_momentum():
+    @fe.rule
+    def Heavy(x, g, v, *, lr=0.1, mu=0.9995):
+        return -lr * (mu * v + g), mu * v + g
+
+    assert fe.predict_steps(3466, fe.SGD(0.1), Heavy(), "steady", grad=1) == 2
+
+
 def test_a_rule_that_does_not_compile_points_at_its_line():
     @fe.rule
     def Broken(x, g, *, lr=0.1):

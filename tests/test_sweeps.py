@@ -75,7 +75,7 @@ def test_mixed_optimizers_and_sizes():
         "q": [0.3, 0.05],
     }
     table = fe.sweep(families.power_law, over=over, reference=SGD(0.5), max_steps=1500)
-    by_label = {repr(one): one for one in optimizers}
+    by_label = {one.described(without=["lr"]): one for one in optimizers}
 
     def question(row):
         one = by_label[row["optimizer"]].replace(lr=row["lr"], weight_decay=row["weight_decay"])
@@ -120,7 +120,7 @@ def test_points_a_users_family_and_a_swept_reference():
 def test_noise(optimizer):
     over = {"lr": [0.02, 0.3], "batch_size": [1, 64]}
     table = fe.sweep(NOISY, optimizer, 0.01, over=over, max_steps=3000, reference="same_lr")
-    assert ("low" in table) == (optimizer.name == "Adam")
+    assert ("interval_low" in table) == (optimizer.name == "Adam")
 
     def question(row):
         goal = {"q": 0.01, "batch_size": row["batch_size"]}
@@ -135,6 +135,13 @@ def test_dense_oscillations_on_a_large_spectrum():
     assert_rows_equal_single_calls(
         table, lambda row: (problem, None, SGD(0.5, row["momentum"]), {"q": row["q"]})
     )
+
+
+def test_labels_leave_out_what_is_swept_and_tell_objects_apart():
+    optimizers = [SGD(0.1, schedule=lambda k: 1), SGD(0.1, schedule=lambda k: 0.5), fe.Adam(0.1)]
+    table = fe.sweep(TWO(), q=0.5, over={"optimizer": optimizers, "lr": [0.01]})
+    labels = ["SGD(schedule=<lambda>)", "SGD(schedule=<lambda>) #2", "Adam"]
+    assert table["optimizer"].tolist() == labels
 
 
 def test_chaotic_cells_equal_single_calls(threads):
@@ -179,6 +186,8 @@ def test_a_large_grid_keeps_its_rows_in_place():
             "999,999 cells.*days",
         ),
         ({"optimizer": fe.Adam(), "endpoint": "sustained"}, "max_steps"),
+        ({"problem": lambda floor: TWO(), "over": {"floor": [1]}}, "write problem.floor"),
+        ({"problem": lambda x: 1 / x, "over": {"x": [0]}}, "fails at.*ZeroDivisionError"),
         ({"q": None}, "either q"),
         ({"reference": "sgd"}, "reference"),
         ({"methods": "steady"}, "reference"),

@@ -9,7 +9,7 @@ import numpy as np
 
 from fastequiv.checks import Floats, InputError
 from fastequiv.clocks.geometric import Geometric, momentum_terms, typed
-from fastequiv.clocks.gradients import GradientGrid
+from fastequiv.clocks.gradients import GradientGrid, RoughGrid
 from fastequiv.clocks.stepped import Stepped
 from fastequiv.clocks.summed import Summed
 from fastequiv.engine.stepping import is_built_in
@@ -22,6 +22,7 @@ class Coordinates:
 
     gradient: Floats | None = None
     curvature: Floats | None = None
+    rough: bool = False  # whether an estimate will do, where the exact clock is costly
 
     def sizes(self, optimizer: Optimizer) -> Floats:
         """The gradient sizes, or the one size if they are all equal."""
@@ -43,6 +44,7 @@ class Clock:
     core: Geometric | Summed | Stepped
     spread: Callable[[Any], Any] = np.atleast_1d
     factor: object = None  # names a `spread` that only multiplies, so that two can cancel
+    rough: bool = False
 
     def at(self, steps: int) -> Floats:
         return self.spread(self.core.at(steps))  # type: ignore[no-any-return]
@@ -58,7 +60,11 @@ def startup_clock(optimizer: Optimizer, where: Coordinates) -> Clock:
     closed = constant and not coupled
     if closed and isinstance(optimizer, Adam | AdamW) and (core := _decaying(optimizer.lr, decay)):
         return _over_gradient(core, optimizer.eps, sizes)
-    grid = GradientGrid(sizes, smooth=is_built_in(optimizer) and not coupled)
+    smooth = is_built_in(optimizer) and not coupled
+    if where.rough and not smooth and RoughGrid.pays_for(sizes):
+        few = RoughGrid(sizes)
+        return Clock(Stepped(optimizer, few.nodes), few.spread, rough=True)
+    grid = GradientGrid(sizes, smooth)
     term = _term(optimizer, grid.nodes[:, None]) if closed else None
     return Clock(Summed(term) if term else Stepped(optimizer, grid.nodes), grid.spread)
 

@@ -1,6 +1,7 @@
 """Turns one optimizer's step count into another's by matching their clocks."""
 
 from collections.abc import Callable
+from dataclasses import replace
 from functools import cached_property, lru_cache
 
 import numpy as np
@@ -12,6 +13,8 @@ from fastequiv.clocks.search import Steps
 from fastequiv.engine.native import FOREVER, Records
 from fastequiv.optimizers import SGD, Optimizer
 from fastequiv.problem import Quadratic
+
+_EXACT_WORK = 10**9  # coordinate-steps
 
 CLOCKS: dict[str, Callable[[Optimizer, Coordinates], Clock | None]] = {
     "steady": steady_clock,
@@ -35,17 +38,31 @@ class Converter:
         order = kept[np.argsort(sizes[kept])]
         return Coordinates(sizes[order], self.problem.curvature[order]), shares[order]
 
-    def clock(self, optimizer: Optimizer, method: str) -> Clock | None:
-        uniform = isinstance(optimizer, SGD) and not optimizer.preconditioner
-        return CLOCKS[method](optimizer, Coordinates() if uniform else self._excited[0])
+    def clock(self, optimizer: Optimizer, method: str, rough: bool = False) -> Clock | None:
+        if isinstance(optimizer, SGD) and not optimizer.preconditioner:
+            return CLOCKS[method](optimizer, Coordinates())
+        return CLOCKS[method](optimizer, replace(self._excited[0], rough=rough))
 
     def convert(
         self, t0: int, reference: Optimizer, optimizer: Optimizer, method: str
     ) -> Steps | None:
-        """The least t at which `optimizer` has come as far as `reference` has at t0."""
-        ours, theirs = self.clock(optimizer, method), self.clock(reference, method)
+        """The least t at which `optimizer` has come as far as `reference` has at t0.
+
+        Where a clock must be stepped for every coordinate, an estimate comes first. It stands if
+        it says "never", or if the exact clock would take more than a few seconds.
+        """
+        ours, theirs = (self.clock(one, method, rough=True) for one in (optimizer, reference))
         if ours is None or theirs is None:
             return None
+        steps = self._match(t0, theirs, ours)
+        stepped = max(t0 if theirs.rough else 0, steps if ours.rough else 0)
+        if self.problem is None or not 0 < stepped * self.problem.size <= _EXACT_WORK:
+            return steps
+        ours, theirs = (self.clock(one, method) for one in (optimizer, reference))
+        assert ours is not None and theirs is not None  # noqa: PT018
+        return self._match(t0, theirs, ours)
+
+    def _match(self, t0: int, theirs: Clock, ours: Clock) -> Steps:
         alike = ours.spread is theirs.spread or (ours.factor and ours.factor == theirs.factor)
         if alike and isinstance(ours.core, Geometric) and isinstance(theirs.core, Geometric):
             return Race(theirs.core, ours.core).steps_to_match(t0)
@@ -53,14 +70,14 @@ class Converter:
         uniform = len(goal) == 1 and len(ours.at(0)) == 1
         slack = max(ours.core.slack, theirs.core.slack, 1e-15 if uniform else 1e-14)
         if not np.isfinite(goal).all():
-            raise InputError(f"the clock of {reference} overflows before step {t0:,}")
+            raise InputError(f"the reference's clock overflows before step {t0:,}")
         progress = (lambda time: float(time[0])) if uniform else self._progress
         target = progress(goal - slack * np.abs(goal))
         return ours.core.first(lambda time: progress(ours.spread(time)) - target)
 
     def uniform_times(self, optimizer: Optimizer, steps: Integers) -> Floats:
         """For rising steps, the one U for all coordinates that predicts what the clock does."""
-        clock = self.clock(optimizer, "startup")
+        clock = self.clock(optimizer, "startup", rough=True)
         assert clock is not None
         if len(clock.at(0)) == 1:
             return np.array([clock.at(step)[0] for step in steps.tolist()])

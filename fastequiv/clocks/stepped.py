@@ -8,10 +8,10 @@ import numpy as np
 from fastequiv.checks import Floats, InputError
 from fastequiv.clocks.search import NEVER, Steps
 from fastequiv.engine import stepping, threads
-from fastequiv.optimizers import Optimizer
+from fastequiv.optimizers import Adagrad, Optimizer
 
 _MOST_STEPS = 3 * 10**7
-_MOST_WORK = 2 * 10**10
+_MOST_WORK = 4 * 10**9
 _SETTLING_STEPS = 1 << 12
 
 
@@ -32,7 +32,7 @@ class Stepped:
         run = stepping.start_drift(self.optimizer, self.gradients)
         schedule, step = self.optimizer.rate_schedule, 0
         while step < self.limit:
-            length = min(max(step, 64), max((1 << 17) // len(self.gradients), 4))
+            length = min(max(step, 64), max((1 << 19) // len(self.gradients), 4))
             factors = schedule.factors(step, step + length) if schedule else None
             with np.errstate(over="ignore", invalid="ignore"):
                 times = run.advance(factors, length) / -self.gradients
@@ -62,14 +62,22 @@ class Stepped:
     def first(self, gap: Callable[[Any], float]) -> Steps:
         """U may fall again, so every step counts. NEVER means that it has stopped rising."""
         schedule = self.optimizer.rate_schedule
-        steady_from = 0 if schedule is None else NEVER if schedule.end is None else schedule.end
-        peak = earlier_peak = np.zeros(len(self.gradients))
+        # A function may pause at zero, so it gets longer to show that it has not ended.
+        steady_from = 0 if schedule is None else 1 << 17 if schedule.end is None else schedule.end
+        peak = earlier_peak = last = np.zeros(len(self.gradients))
         next_look = max(_SETTLING_STEPS, steady_from)
         if gap(peak) >= 0:
             return 0
+        if (ceiling := self._ceiling()) is not None and gap(ceiling) < 0:
+            return NEVER
         for before, times in self._stretches():
-            if (row := _first_row(times, gap)) is not None:
+            row = _first_row(times, gap)
+            if row is not None and _equal(times[row - 1] if row else last, times[row]):
+                # The allowance for ties must not let U reach a limit that it only creeps up to.
+                row = _first_row(times * (1 - 2 * self.slack), gap)
+            if row is not None:
                 return before + row + 1
+            last = times[-1]
             peak = np.maximum(peak, times.max(axis=0))
             if before >= next_look:
                 stalled = (peak <= earlier_peak * (1 + 1e-12)).all()
@@ -78,22 +86,37 @@ class Stepped:
                 earlier_peak, next_look = peak, 2 * before
         raise AssertionError("_stretches raises at its end")
 
-    def _slope_from(self, start: int) -> Floats | None:
+    def _ceiling(self) -> Floats | None:
+        """Under decay, Adagrad creeps too slowly to be seen to stall. But it cannot pass its point
+        of rest by more than one step."""
+        one = self.optimizer
+        if isinstance(one, Adagrad) and one.weight_decay and one.schedule is None:
+            return 1 / one.weight_decay + one.lr / self.gradients
+        return None
+
+    def _slopes(self, start: int) -> tuple[Floats, Floats]:
+        """U's slope over the `start` steps after step `start`, and over as many after those."""
         early, middle, late = (self.at(k * start) for k in (1, 2, 3))
         with np.errstate(invalid="ignore"):
-            settled = (late > middle) & np.isclose(late - middle, middle - early, rtol=1e-9, atol=0)
-        return (late - middle) / start if settled.all() else None
+            return (middle - early) / start, (late - middle) / start
 
     def late_slope(self) -> Floats | None:
         """lim U/T, if U comes to rise at a constant rate. A few gradients find out when."""
         few = Stepped(self.optimizer, self.gradients[:: len(self.gradients) // 16 + 1].copy())
-        if (last := few._slope_from(1 << 15)) is None:
+        earlier, last = few._slopes(longest := 1 << 15)
+        if not _equal(earlier, last) and (last > earlier).all():  # a very high momentum
+            earlier, last = few._slopes(longest := 1 << 20)
+        if not _equal(earlier, last):
             return None
-        for start in (1 << 6, 1 << 9, 1 << 12):
-            slopes = few._slope_from(start)
-            if slopes is not None and np.allclose(slopes, last, rtol=1e-9, atol=0):
-                return self._slope_from(start)
-        return self._slope_from(1 << 15)
+        starts = (
+            start for start in (1 << 6, 1 << 9, 1 << 12) if _equal(few._slopes(start)[0], last)
+        )
+        earlier, last = self._slopes(next(starts, longest))
+        return last if _equal(earlier, last) else None
+
+
+def _equal(earlier: Floats, later: Floats) -> bool:
+    return bool((later > 0).all()) and np.allclose(earlier, later, rtol=1e-9, atol=0)
 
 
 def _first_row(times: Floats, gap: Callable[[Any], float]) -> int | None:

@@ -98,7 +98,8 @@ def _band_source(
             return [(ratios, np.full(length, -1.0))]
         return [(ratios, 1e-14 * (step + length + 1000) * np.maximum(ratios, np.sqrt(ratios)))]
 
-    if isinstance(optimizer, SGD):
+    # After a spike, a moving average is a small difference of huge terms, so it needs a twin too.
+    if isinstance(optimizer, SGD) and not optimizer.ema:
         return linear
 
     if plan.samples(optimizer):
@@ -139,7 +140,7 @@ def watch(
     width = plan.width(optimizer, stack.size)
     horizon, sustained = plan.horizon(optimizer, stack.size), plan.judges_sustained(optimizer)
     last_step = min(horizon, most_steps(width), budget)
-    freezes_at = _frozen_from(optimizer) if plan.max_steps is None else FOREVER
+    freezes_at = _frozen_from(optimizer)
     thresholds = np.ascontiguousarray(questions["threshold"])
     all_marks = [fresh_marks(len(questions)) for _ in range(3 if plan.samples(optimizer) else 1)]
     marks, bands = all_marks[0], _band_source(stack, optimizer, plan, thresholds.min())
@@ -157,8 +158,8 @@ def watch(
             )
         step += length
         if step == freezes_at:
-            stuck = (marks["first"] < 0) & (marks["through"] != FOREVER)
-            marks["floor"][stuck], marks["through"][stuck] = curves[0][0][-1], FOREVER
+            for (ratios, _), own in zip(curves, all_marks, strict=True):
+                _freeze(own, thresholds, ratios[-1])
         if optimizer.linear and next_proof <= step < last_step:
             _apply_tail_bound(stack, questions, marks, step, horizon)
             next_proof = step + max(step // 4, 1024)
@@ -171,9 +172,19 @@ def watch(
 def _frozen_from(optimizer: Optimizer) -> int:
     """The step after which a schedule's zero rate leaves the loss as it is."""
     schedule = optimizer.rate_schedule
-    if schedule is None or schedule.end is None or optimizer.ema:
+    if schedule is None or schedule.end is None or not is_built_in(optimizer):
         return FOREVER
-    return FOREVER if schedule.factors(schedule.end, schedule.end + 1)[0] else schedule.end + 1
+    if schedule.factors(schedule.end, schedule.end + 1)[0]:
+        return FOREVER
+    return schedule.end + 1 + (int(80 / (1 - optimizer.ema)) if optimizer.ema else 0)
+
+
+def _freeze(marks: Records, thresholds: Floats, ratio: float) -> None:
+    """What is true of the last step is true of all later ones."""
+    running = marks["through"] != FOREVER
+    marks["last_doubt"][running & (marks["last_doubt"] == marks["through"])] = FOREVER
+    marks["last_above"][running & (ratio > thresholds)] = FOREVER
+    marks["floor"][running], marks["through"] = ratio, FOREVER
 
 
 def _apply_tail_bound(

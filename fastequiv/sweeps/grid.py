@@ -2,7 +2,7 @@
 
 import itertools
 import math
-from collections.abc import Iterator, Mapping, Sequence, Sized
+from collections.abc import Hashable, Iterator, Mapping, Sequence, Sized
 from dataclasses import dataclass
 from typing import Any
 
@@ -22,6 +22,7 @@ Over = Mapping[str, Any] | Sequence[Mapping[str, Any]] | pd.DataFrame
 @dataclass(frozen=True)
 class Axis:
     values: NDArray[Any]  # numbers, or any objects
+    labels: Sequence[str] = ()  # for objects; by default, how they print
 
     @property
     def numeric(self) -> bool:
@@ -39,8 +40,23 @@ class Axis:
     def column(self, codes: Integers) -> Any:
         if self.numeric:
             return self.values[codes]
-        places, labels = pd.factorize(np.array([str(value) for value in self.values], object))
+        # Objects that differ but print alike, such as two lambdas, are numbered.
+        alike: dict[str, dict[Hashable, int]] = {}
+        texts = []
+        for value, label in zip(self.values, self.labels or map(str, self.values), strict=True):
+            numbers = alike.setdefault(label, {})
+            number = numbers.setdefault(_identity(value), len(numbers) + 1)
+            texts.append(label if number == 1 else f"{label} #{number}")
+        places, labels = pd.factorize(np.array(texts, object))
         return pd.Categorical.from_codes(places[codes], pd.Index(labels))
+
+
+def _identity(value: Any) -> Any:
+    try:
+        hash(value)
+    except TypeError:
+        return id(value)
+    return type(value), value
 
 
 def _axis(name: str, values: Any) -> Axis:
@@ -145,7 +161,8 @@ def _columns(points: Any) -> dict[str, Any]:
 def _factorised(axis: Axis) -> tuple[Axis, Integers]:
     keys = axis.values
     if not axis.numeric:
-        keys = np.array([value if isinstance(value, str) else str(id(value)) for value in keys])
+        seen: dict[Hashable, int] = {}
+        keys = np.array([seen.setdefault(_identity(value), len(seen)) for value in keys])
     _, examples, codes = np.unique(keys, return_index=True, return_inverse=True)
     return Axis(axis.values[examples]), codes
 

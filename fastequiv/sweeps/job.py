@@ -27,6 +27,11 @@ Role = Literal["optimizer", "reference"]
 Cell = dict[str, Any]
 
 _RUN_AXES = ("batch_size", "target", "q")
+_RESULT_COLUMNS = (
+    *("first", "sustained", "status", "sensitive", "floor", "interval_low", "interval_high"),
+    *("endpoint", "t0", "reference_status"),
+)
+_METHOD_COLUMNS = ("", "_error", "_verdict")
 _SECONDS_A_CHUNK = 0.25
 _MOST_CHUNKS = 20_000
 _MOST_DAYS = 7
@@ -74,6 +79,10 @@ class Job:
         self.methods: tuple[str, ...] = ()
         if self.reference is not None:
             self.methods = choose_methods(("steady", "startup") if methods is None else methods)
+        results = [*_RESULT_COLUMNS, *(m + end for m in self.methods for end in _METHOD_COLUMNS)]
+        for axis in self.grid.axes.keys() & results:
+            owner = next(owner for owner, axes in self.owned.items() if axis in axes)
+            raise InputError(f"{axis} is also a column of results: write {owner}.{axis}")
         self._check_and_cost(members)
 
     def _bases(self) -> list[Optimizer]:
@@ -84,7 +93,10 @@ class Job:
         bases = [parse_optimizer(one) if isinstance(one, str) else one for one in given]
         for base in bases:
             check_optimizer("each optimizer", base)
-        self.grid.axes["optimizer"] = Axis(np.fromiter(bases, object))
+        swept = {axis.removeprefix("optimizer.") for axis in self.grid.axes}
+        swept |= {"betas"} if {"beta1", "beta2"} <= swept else set()
+        labels = [base.described(without=swept) for base in bases]
+        self.grid.axes["optimizer"] = Axis(np.fromiter(bases, object), labels)
         return bases
 
     def _name_axes(self, bases: list[Optimizer]) -> None:
@@ -161,7 +173,14 @@ class Job:
         arguments = {name: cell[axis] for axis, name in self.owned["problem"].items()}
         key = [value if np.isscalar(value) else id(value) for value in arguments.values()]
         if (built := self._built) is None or built[0] != key:
-            built = self._built = key, self.problem(**arguments)
+            try:
+                built = self._built = key, self.problem(**arguments)
+            except (InputError, MemoryError):
+                raise
+            except Exception as error:
+                raise InputError(
+                    f"the problem's function fails at {arguments}: {error!r}"
+                ) from error
             checks.instance(
                 "what the problem's function returns", built[1], Quadratic, "a Quadratic"
             )

@@ -83,7 +83,7 @@ class Results:
         table |= {name: _counts(found[name]) for name in ("first", "sustained")}
         table |= {"status": _named(found["status"], STATUSES), "sensitive": found["sensitive"]}
         table |= {name: found[name] for name in ("floor",) if name in found}
-        table |= {name: _counts(found[name]) for name in ("low", "high") if name in found}
+        table |= {f"interval_{end}": _counts(found[end]) for end in ("low", "high") if end in found}
         if job.reference is not None:
             table["endpoint"] = _named(np.zeros(job.grid.size, np.int8), (job.endpoint,))
             table["t0"] = _counts(found["t0"])

@@ -87,13 +87,8 @@ def tune_batch_sizes(
 
 def _label(optimizer: Optimizer) -> str:
     """The optimizer without the values that tuning replaces."""
-    defaults = optimizer.defaults
-    shown = [
-        name if name == "momentum" else f"{name}={value!r}"
-        for name, value in optimizer.arguments.items()
-        if name != "lr" and value != defaults.get(name)
-    ]
-    return f"{optimizer.name}({', '.join(shown)})" if shown else optimizer.name
+    label = optimizer.described(without=("lr", "momentum"))
+    return label + " with momentum" * bool(optimizer.arguments.get("momentum"))
 
 
 def _critical(best: pd.DataFrame) -> float | None:

@@ -99,11 +99,12 @@ class SampledRun:
 
 
 class MomentRun:
-    def __init__(self, stack: Stack, sgd: SGD, plan: Plan) -> None:
+    def __init__(self, stack: Stack, sgd: SGD, plan: Plan, start_factor: float) -> None:
         self.problem, self.sgd, self.started = _columns(stack), sgd, False
-        self.settings = sgd.momentum, sgd.nesterov, sgd.weight_decay, sgd.ema, plan.noise_scale
+        noise_scale = plan.noise_scale * start_factor
+        self.settings = sgd.momentum, sgd.nesterov, sgd.weight_decay, sgd.ema, noise_scale
         self.state = np.zeros((len(moments.ROWS), stack.size))
-        self.state[[moments.E, moments.A]] = stack.start[0]
+        self.state[[moments.E, moments.A]] = stack.start[0] * start_factor
         self.parts = Parts(stack.size)
 
     def advance(self, factors: Floats | None, steps: int) -> Floats:
@@ -119,7 +120,7 @@ class MomentRun:
 
 def start_compiled_run(stack: Stack, optimizer: Optimizer, plan: Plan, start_factor: float) -> Run:
     if isinstance(optimizer, SGD):
-        return MomentRun(stack, optimizer, plan)
+        return MomentRun(stack, optimizer, plan, start_factor)
     start = stack.start[0] * start_factor
     if isinstance(optimizer, RuleOptimizer) and plan.batch_size is None and not optimizer.ema:
         return RuleRun(stack, optimizer, start)
