@@ -1,6 +1,6 @@
 """Small runs
 
-Batches of 1,024 runs, each with its own rate, are judged on both endpoints through 2,000 steps,
+Batches of 1,024 runs, each with its own rate, are judged on both endpoints through their horizon,
 twin runs included. The error is that of `first`, since these runs turn chaotic later. The single
 run has 2 coordinates and takes 10⁶ steps.
 """
@@ -19,22 +19,22 @@ RUNS, STEPS, Q = 1024, 2000, 0.01
 RATES = np.geomspace(0.003, 0.1, RUNS)
 
 
-def measure_batch(measure, title, name, size, run, answer):
+def measure_batch(measure, title, name, size, run, answer, steps=STEPS):
     optimizer = ADAPTIVE[name]
     curvature = np.tile(spectrum(size)[:, None], RUNS)
-    curves = textbook.numpy_curve(optimizer, curvature, STEPS, [RATES] * STEPS, float)
+    curves = textbook.numpy_curve(optimizer, curvature, steps, [RATES] * steps, float)
 
     def under_vmap():
         x0 = np.ones_like(curvature)
-        endpoints = with_optax.endpoints(optimizer, curvature, x0, Q, STEPS, lr=RATES)
+        endpoints = with_optax.endpoints(optimizer, curvature, x0, Q, steps, lr=RATES)
         return lambda: endpoints()[0]
 
     measure(
-        f"{title}, {name}, {size} coordinates",
+        f"{title}, {name}, {size} coordinates, {steps:,} steps",
         run,
         answer=answer,
         expected=first_below(curves, Q),
-        work=RUNS * size * STEPS,
+        work=RUNS * size * steps,
         peers=[Peer("optax", under_vmap, target=5)],
     )
 
@@ -48,12 +48,14 @@ def test_run_batch(measure, name, size):
     measure_batch(measure, "`run_batch`", name, size, run, lambda found: found[0])
 
 
-@pytest.mark.parametrize("size", [case(2, quick=True), 8])
+@pytest.mark.parametrize(
+    ("size", "steps"), [case(2, STEPS, quick=True), (8, STEPS), (2, 10 * STEPS), (8, 10 * STEPS)]
+)
 @pytest.mark.parametrize("name", ADAPTIVE)
-def test_sweep(measure, name, size):
+def test_sweep(measure, name, size, steps):
     problem = fe.Quadratic(spectrum(size))
-    run = partial(fe.sweep, problem, ADAPTIVE[name], Q, over={"lr": RATES}, max_steps=STEPS)
-    measure_batch(measure, "`sweep`", name, size, run, lambda table: table["first"].fillna(-1))
+    run = partial(fe.sweep, problem, ADAPTIVE[name], Q, over={"lr": RATES}, max_steps=steps)
+    measure_batch(measure, "`sweep`", name, size, run, lambda rows: rows["first"].fillna(-1), steps)
 
 
 TINY = fe.Quadratic([0.001, 0.5]), fe.Adam(lr=5e-7)

@@ -26,8 +26,13 @@ COMMANDS = {
 }
 
 
+# An installed package has its bytecode, whatever this shell says about writing any.
+BYTECODE = tempfile.TemporaryDirectory()
+
+
 def python(*arguments, **variables):
     command = sys.executable, *arguments
+    variables |= {"PYTHONDONTWRITEBYTECODE": "", "PYTHONPYCACHEPREFIX": BYTECODE.name}
     return subprocess.run(command, capture_output=True, check=True, env=os.environ | variables)
 
 

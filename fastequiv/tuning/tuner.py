@@ -57,8 +57,8 @@ def tune(
 ) -> Tuned:
     """The rate, and the momentum if `optimizer` has any, that reach `q` in the fewest steps.
 
-    `over` gives values to try for these or any other numeric settings. Without an "lr" there, the rate is
-    scanned over eight decades and then refined. Endpoints that are sensitive to rounding
+    `over` gives values to try for these or any other numeric settings. Without an "lr" there, the
+    rate is scanned over eight decades and then refined. Endpoints that are sensitive to rounding
     never win. The other arguments are those of `compare`.
 
     >>> import fastequiv as fe
