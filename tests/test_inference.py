@@ -2,14 +2,14 @@
 
 import numpy as np
 import pytest
-from hypothesis import given, settings
+from hypothesis import assume, given, settings
 from hypothesis import strategies as st
 
 import fastequiv as fe
 from fastequiv.engine.native import FOREVER, settings_of
 from fastequiv.inference.curvature import by_curvature
 from fastequiv.inference.fit import fitted_problem
-from fastequiv.inference.response import error_after, stability_edge
+from fastequiv.inference.response import error_after, mean_swinging_loss, stability_edge
 
 PLAIN, HEAVY = fe.SGD(lr=0.1), fe.SGD(lr=0.1, momentum=0.9)
 POWER_LAW = fe.Quadratic.power_law(200)
@@ -176,6 +176,32 @@ def test_a_million_rows():
     losses = fe.loss_curve(problem, PLAIN, 10**6)
     forecast = fe.fit_loss_curve(losses, PLAIN).predict(HEAVY, 1e-5)
     assert forecast.steps == pytest.approx(fe.steps_to(problem, HEAVY, 1e-5).sustained, rel=1e-3)
+
+
+@pytest.mark.parametrize("momentum", [0.9, 0.99])
+def test_noise_in_a_short_log_is_not_taken_for_steep_directions(momentum):
+    reference = fe.SGD(0.1, momentum)
+    for problem, _, rng in random_cases(33, 10):
+        losses = fe.loss_curve(problem, reference, 12) * rng.normal(1, 0.03, 13)
+        assert fe.fit_loss_curve(losses, reference).predict(PLAIN).steps != fe.NEVER
+
+
+def test_momentum_that_swings_within_a_bin():
+    problem = fe.Quadratic.from_shares(np.geomspace(1e-6, 5, 30), 1)
+    reference = fe.SGD(0.1, 0.999)
+    fit = fe.fit_loss_curve(fe.loss_curve(problem, reference, 10**5), reference)
+    assert fit.residual < 1e-3
+    found, truth = (fe.steps_to(one, PLAIN, 0.3).sustained for one in (fit.problem, problem))
+    assert found == pytest.approx(truth, rel=0.05)
+
+
+@given(st.floats(0.01, 30), st.integers(2, 40), st.integers(1, 9), st.booleans())
+def test_the_mean_of_a_swinging_loss_matches_its_steps(curvature, rows, stride, nesterov):
+    optimizer, steps = fe.SGD(0.04, 0.99, nesterov=nesterov), 50 + stride * np.arange(rows)
+    arguments = (np.array([value], float) for value in (curvature, steps.mean(), rows, stride))
+    [mean] = mean_swinging_loss(settings_of(optimizer), *arguments)
+    assume(not np.isnan(mean))
+    assert mean == pytest.approx(fe.loss_curve(fe.Quadratic(curvature), optimizer, steps).mean())
 
 
 STEPS = np.arange(500)

@@ -24,6 +24,8 @@ Floor = float | Literal["fit"]
 
 MOST_MISFIT = 0.01  # beyond the noise, as a part of the loss
 _LEAST_ROWS = 2
+_STEEP_MOMENTUM = 0.96
+_PLAIN_MISFIT = 0.15  # more than a usual log's noise
 _RATE = Interval(1e-20, 1e20)  # keeps the fitted curvatures within what a Quadratic takes
 
 
@@ -236,9 +238,13 @@ def fit_loss_curve(
     bins = binned(_steps(steps, every, len(values)), values, transient(reference.momentum))
     settled = floor == "fit"
     fit = Fit(reference, bins, fit_spectrum(bins, reference, settled), floor)
-    if fit.residual > 1e-3 and reference.momentum and not reference.nesterov:
+    # Steep directions would also soak up noise, or swings too long for the grid to follow, and
+    # then predict that a plainer optimizer diverges.
+    if fit.residual > 1e-3 and 0 < reference.momentum <= _STEEP_MOMENTUM and not reference.nesterov:
         steep = replace(fit, spectrum=fit_spectrum(bins, reference, settled, steep=True))
-        return steep if steep.residual < fit.residual / 2 else fit
+        sparing = 3 * steep.spectrum.directions < len(bins.loss)
+        if steep.residual < fit.residual / 2 and (sparing or fit.residual > _PLAIN_MISFIT):
+            return steep
     return fit
 
 

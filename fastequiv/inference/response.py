@@ -31,19 +31,41 @@ def stability_edge(sgd: SGD) -> float:
 def error_after(settings: Records, slope: Floats, steps: Floats) -> Floats:
     """The signed error over its start, where `slope` is curvature plus weight decay. The
     arguments broadcast."""
-    h, momentum, nesterov = settings["lr"] * slope, settings["momentum"], settings["nesterov"]
+    h = settings["lr"] * slope
     with np.errstate(all="ignore"):
-        if not momentum.any() and (h < 1).all():
+        if not settings["momentum"].any() and (h < 1).all():
             return np.exp(steps * np.log1p(-h))  # type: ignore[no-any-return]
-        # The roots of the recurrence are 1 − s, where s² − 2·middle·s + pull = 0.
-        pull = h * gain(settings)
-        middle = (1 - momentum * (1 - nesterov * h) + pull) / 2
-        gap = middle**2 - pull
-        gap = np.where(np.abs(gap) < 1e-14 * pull, 1e-14 * pull, gap)  # critical damping
-        fast = middle + np.sqrt(gap + 0j)
-        slow = pull / fast
-        weight = (fast - h * (1 + nesterov * momentum)) / (fast - slow)
+        weight, slow, fast = _roots(settings, h)
         return _mode(weight, slow, steps) + _mode(1 - weight, fast, steps)
+
+
+def mean_swinging_loss(
+    settings: Records, slope: Floats, middle: Floats, rows: Floats, stride: Floats
+) -> Floats:
+    """The mean squared error over `rows` steps that lie `stride` apart around `middle`. It is NaN
+    unless the error swings noticeably among them."""
+    with np.errstate(all="ignore"):
+        weight, slow, _ = _roots(settings, settings["lr"] * slope)
+        rate = 2 * np.log(1 - slow)
+
+        def mean(rate: np.ndarray) -> np.ndarray:
+            total = np.expm1(rate * stride * rows) / np.expm1(rate * stride)
+            return np.exp(rate * (middle - stride * (rows - 1) / 2)) * total / rows  # type: ignore[no-any-return]
+
+        loss = 2 * (np.abs(weight) ** 2 * mean(rate.real) + (weight**2 * mean(rate)).real)
+    return np.where((slow.imag != 0) & (np.abs(rate.imag) * stride * rows > 0.2), loss, np.nan)
+
+
+def _roots(settings: Records, h: Floats) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
+    """The slow mode's weight, and both `s`. The recurrence has the roots 1 − s, where
+    s² − 2·middle·s + pull = 0."""
+    momentum, nesterov, pull = settings["momentum"], settings["nesterov"], h * gain(settings)
+    middle = (1 - momentum * (1 - nesterov * h) + pull) / 2
+    gap = middle**2 - pull
+    gap = np.where(np.abs(gap) < 1e-14 * pull, 1e-14 * pull, gap)  # critical damping
+    fast = middle + np.sqrt(gap + 0j)
+    slow = pull / fast
+    return (fast - h * (1 + nesterov * momentum)) / (fast - slow), slow, fast
 
 
 def _mode(weight: np.ndarray, s: np.ndarray, steps: Floats) -> Floats:

@@ -8,12 +8,15 @@ import numpy as np
 from fastequiv.checks import Floats
 from fastequiv.engine.native import settings_of
 from fastequiv.inference.bins import Bins, transient
-from fastequiv.inference.response import error_after, gain, reach
+from fastequiv.inference.response import error_after, gain, mean_swinging_loss, reach
 from fastequiv.optimizers import SGD
 
 _SPACING = np.log(10) / 10
-_REFINEMENTS = 12  # each a third of the spacing before
+_REFINEMENTS = 20
 _SHORT = 160  # bins
+_MOST_ANGLES = 400
+_WIDE = 400  # columns
+_NEWCOMERS = 40  # columns a round
 _WINDOW = 41  # bins over which the noise is taken to be even
 _PLAUSIBLE = 9.0  # the rise in chi-squared at three standard deviations
 
@@ -55,7 +58,7 @@ class Spectrum:
         force = 1e6 / max(float(np.abs(row[allowed]) @ self.weights[allowed]) + abs(value), 1e-200)
         with np.errstate(over="ignore"):
             design = np.vstack([(force * row / sizes).clip(-1e100, 1e100), design])
-        weights, misfit = _nnls(design, np.append(force * value, observed), allowed)
+        weights, misfit = _nnls(design, np.append(force * value, observed), allowed, self.weights)
         # Each direction in use has followed some of the noise.
         allowance = _PLAUSIBLE + self.directions
         return weights / sizes if misfit <= least + allowance else None
@@ -68,13 +71,14 @@ def fit_spectrum(bins: Bins, reference: SGD, settled: bool, steep: bool = False)
     curvature = np.append(0.0, coarse)
     columns = _binned_losses(bins, reference, curvature)
     errors, before = 0.01 * bins.scale / np.sqrt(bins.rows).clip(max=10), np.inf
+    ratio = 2 if len(bins.loss) <= _SHORT else 3  # halving lets a curvature travel further
     for level in range(1, _REFINEMENTS + 1):
         weights, misfit = _nnls(*_problem(bins, columns, errors))
         curve, used = columns @ weights, weights > 0
         if misfit > 0.9 * before or (np.abs(curve - bins.loss) < _grain(bins) * bins.scale).all():
             break
         centres, before = curvature[used & (curvature > 0)], misfit
-        gaps = np.interp(centres, coarse, np.gradient(np.log(coarse))) / 3**level
+        gaps = np.interp(centres, coarse, np.gradient(np.log(coarse))) / ratio**level
         finer = (centres * np.exp(np.outer([-1, 1], gaps))).ravel().clip(max=coarse[-1])
         kept = used | np.isin(curvature, coarse) | (curvature == 0)
         curvature, order = np.unique(np.append(curvature[kept], finer), return_index=True)
@@ -90,7 +94,7 @@ def fit_spectrum(bins: Bins, reference: SGD, settled: bool, steep: bool = False)
 
 def _grain(bins: Bins) -> float:
     """The least relative error of a bin. A short log needs all its digits, and costs little."""
-    return 1e-8 if len(bins.loss) <= _SHORT else 1e-5
+    return 1e-12 if len(bins.loss) <= _SHORT else 1e-5
 
 
 def _spread_out(curvature: Floats, weights: Floats, design: Floats, observed: Floats) -> Floats:
@@ -109,7 +113,7 @@ def _without_stray_tops(curvature: Floats, design: Floats, observed: Floats) -> 
     low, high = 0, len(tops) - 1
     while low < high:
         middle = (low + high) // 2
-        fewer, misfit = _nnls(design, observed, curvature <= tops[middle])
+        fewer, misfit = _nnls(design, observed, curvature <= tops[middle], weights)
         if misfit <= least + 1 and fewer[1:].any():
             weights, high = fewer, middle
         else:
@@ -128,18 +132,24 @@ def _grid(bins: Bins, reference: SGD, settled: bool, steep: bool) -> Floats:
     flattest = (0.3 if settled else 0.01) / float(reach(settings, bins.step[-1])[0])
     slopes = np.exp(np.arange(np.log(top), np.log(flattest), -_SPACING))
     # Fast directions differ by 1 − h, and oscillating ones by their angle a step.
-    count = int(np.clip(min(transient(momentum) / 2, 2 * bins.step[-1]), 24, 400))
+    count = int(np.clip(min(transient(momentum) / 2, 2 * bins.step[-1]), 24, _MOST_ANGLES))
     slopes = np.append(slopes, top * np.sin(np.linspace(0, np.pi / 2, count)[1:-1]) ** 2)
     curvature = slopes[slopes > reference.weight_decay] - reference.weight_decay
     return np.union1d(curvature, [flattest, flattest / 2])
 
 
 def _binned_losses(bins: Bins, reference: SGD, curvature: Floats) -> Floats:
-    """Two points a bin give its mean to fourth order in its width."""
+    """Two points a bin give its mean to fourth order in its width, unless momentum swings in it."""
     columns = losses_by_direction(reference, curvature, bins.step + bins.spread)
     wide = bins.spread > 0
     columns[wide] += losses_by_direction(reference, curvature, (bins.step - bins.spread)[wide])
     columns[wide] /= 2
+    if (early := wide & (bins.step < 2 * transient(reference.momentum))).any():
+        middle, rows, spread = (one[early, None] for one in (bins.step, bins.rows, bins.spread))
+        slope = (curvature + reference.weight_decay) * (curvature > 0)
+        stride = spread * np.sqrt(12 / (rows**2 - 1))
+        exact = mean_swinging_loss(settings_of(reference), slope, middle, rows, stride)
+        columns[early] = np.where(np.isfinite(exact), exact, columns[early])
     return columns
 
 
@@ -178,13 +188,25 @@ def _column_sizes(design: Floats) -> Floats:
 
 
 def _nnls(
-    design: Floats, observed: Floats, allowed: np.ndarray | slice = slice(None)
+    design: Floats,
+    observed: Floats,
+    allowed: np.ndarray | bool = True,
+    near: Floats | None = None,
 ) -> tuple[Floats, float]:
-    """The weights on the allowed columns, and their chi-squared."""
+    """The weights on the allowed columns, and their chi-squared. Given weights `near` the answer,
+    a wide problem is solved on their columns, and on others only as those prove useful."""
     from scipy.optimize import nnls
 
-    weights, design = np.zeros(design.shape[1]), design[:, allowed]
     sizes = _column_sizes(design)
-    scaled, misfit = nnls(design / sizes, observed, maxiter=100 * len(weights))
-    weights[allowed] = scaled / sizes
-    return weights, misfit**2
+    design, allowed = design / sizes, np.broadcast_to(allowed, len(sizes))
+    chosen = allowed if near is None or len(sizes) < _WIDE else allowed & (near > 0)
+    chosen, least = chosen if chosen.any() else allowed, np.inf
+    while True:
+        weights = np.zeros(len(sizes))
+        weights[chosen], misfit = nnls(design[:, chosen], observed, maxiter=100 * len(sizes))
+        if (chosen == allowed).all() or misfit**2 > 0.999 * least - 0.01:
+            return weights / sizes, misfit**2
+        pull = np.where(allowed & ~chosen, (observed - design @ weights) @ design, 0)
+        chosen, least = (weights > 0) | (pull > max(np.sort(pull)[-_NEWCOMERS], 0)), misfit**2
+        if not chosen.any():
+            return weights, least

@@ -58,7 +58,7 @@ def read_loss_log(
 
 def _middles(steps: Integers) -> Integers:
     """Trainer's `loss` is a mean since the row before, of losses that each precede an update."""
-    return (np.append(0, steps[:-1]) + steps - 1).clip(0) // 2
+    return (np.append(0, steps[:-1]) + steps - 1).clip(0) // 2  # type: ignore[no-any-return]
 
 
 def _columns(found: Any) -> Sequence[Column]:

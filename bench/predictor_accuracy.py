@@ -1,4 +1,4 @@
-"""The figures of predictors.md: python docs/measure_predictors.py [random] [logs] [models]"""
+"""Figures for docs/predictors.md: python -m bench.predictor_accuracy [random] [logs] [models]"""
 
 import sys
 
