@@ -1,5 +1,6 @@
 """The `fit` predictor: a quadratic recovered from a loss curve, and how far to trust it."""
 
+from collections import defaultdict
 from dataclasses import dataclass, replace
 from functools import cached_property
 from typing import Any, Literal
@@ -186,8 +187,10 @@ class Fit(Tabular):
 
     def table(self) -> Table:
         found = self.to_dict()
-        pairs = zip(found["curvature"], found["loss"], strict=True)
-        rows = [(f"{c:.4g}" if c else "floor", f"{loss:.4g}") for c, loss in pairs]
+        merged = defaultdict[str, float](float)  # the grid is finer than is worth printing
+        for curvature, loss in zip(found["curvature"], found["loss"], strict=True):
+            merged[f"{curvature:.2g}" if curvature else "floor"] += loss
+        rows = [(curvature, f"{loss:.4g}") for curvature, loss in merged.items()]
         note = f"Residual {self.residual:.2%}, of which noise explains {self.noise:.2%}."
         return Table(
             f"Fit to {found['rows']:,} losses of {self.reference}",
