@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Sequence
-from typing import Any, overload
+from typing import Any, TypedDict, Unpack, overload
 
 import numpy as np
 from numpy.typing import ArrayLike
@@ -23,15 +23,34 @@ from fastequiv.problem import Quadratic
 MAX_CURVE = 10**9
 
 
+class _Options(TypedDict, total=False):
+    max_steps: int | None
+    sustained: bool
+    method: Method
+    batch_size: float | None
+    replicas: int
+    seed: int
+
+
 @overload
 def steps_to(
-    problem: Quadratic, optimizer: Optimizer, q: float | None = None, **options: Any
+    problem: Quadratic,
+    optimizer: Optimizer,
+    q: float | None = None,
+    *,
+    target: float | None = None,
+    **options: Unpack[_Options],
 ) -> Endpoints: ...
 @overload
 def steps_to(
-    problem: Quadratic, optimizer: Optimizer, q: Sequence[float] | Floats, **options: Any
+    problem: Quadratic,
+    optimizer: Optimizer,
+    q: Sequence[float] | Floats | None = None,
+    *,
+    target: Sequence[float] | Floats | None = None,
+    **options: Unpack[_Options],
 ) -> list[Endpoints]: ...
-def steps_to(  # type: ignore[misc]
+def steps_to(
     problem: Quadratic,
     optimizer: Optimizer,
     q: ArrayLike | None = None,

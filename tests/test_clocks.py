@@ -9,7 +9,7 @@ from hypothesis import strategies as st
 
 import fastequiv as fe
 from fastequiv import SGD, Quadratic, kernels
-from fastequiv.clocks.convert import convert_many
+from fastequiv.clocks.arrays import convert_linear
 from fastequiv.engine.native import settings_of
 
 from torch_cases import CASES
@@ -104,7 +104,7 @@ def test_arrays_of_predictions_equal_single_ones(reference, optimizer, method):
     counts = np.array([*range(1, 40), 1000, 19560, 10**9, 10**15, 10**15 + 7])
     columns = [settings_of(one).repeat(len(counts)) for one in (reference, optimizer)]
     expected = [fe.predict_steps(t0, reference, optimizer, method) for t0 in counts]
-    assert convert_many(counts, *columns, method).tolist() == expected
+    assert convert_linear(counts, *columns, method).tolist() == expected
 
 
 @pytest.mark.parametrize(

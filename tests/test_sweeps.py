@@ -144,6 +144,29 @@ def test_labels_leave_out_what_is_swept_and_tell_objects_apart():
     assert table["optimizer"].tolist() == labels
 
 
+@pytest.mark.parametrize(
+    ("optimizer", "axis", "values"),
+    [
+        (fe.Adam(), "eps", [0, 1e-8, 0.01]),
+        (fe.AdamW(), "weight_decay", [0, 1e-4, 0.5]),
+        (fe.RMSprop(), "optimizer.alpha", [0, 0.99, 0.99999]),
+        (fe.RMSprop(), "momentum", [0, 0.5]),
+        (fe.Adagrad(), "lr_decay", [0, 1e-5, 0.1]),
+        (fe.Adagrad(), "initial_accumulator_value", [0, 0.01, 5]),
+    ],
+    ids=str,
+)
+def test_arrays_of_adaptive_predictions_equal_single_ones(optimizer, axis, values):
+    over = {axis: values, "lr": np.geomspace(1e-4, 1, 9), "problem.alpha": [0, 0.003, 0.3, 1]}
+    table = fe.sweep(TWO, optimizer, 0.01, over=over, reference=SGD(1, 0.5), max_steps=10**4)
+
+    def question(row):
+        own = optimizer.replace(lr=row["lr"], **{axis.removeprefix("optimizer."): row[axis]})
+        return TWO(row["problem.alpha"]), SGD(1, 0.5), own, {"q": 0.01}
+
+    assert_rows_equal_single_calls(table, question, max_steps=10**4)
+
+
 def test_chaotic_cells_equal_single_calls(threads):
     table = fe.sweep(
         TWO(), fe.Adam(), 1e-4, over={"lr": np.geomspace(0.01, 3, 300)}, max_steps=9000

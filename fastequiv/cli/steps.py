@@ -3,6 +3,7 @@ from typing import Any
 import click
 
 from fastequiv.cli import options, output
+from fastequiv.engine.plan import Method
 from fastequiv.measure import steps_to
 from fastequiv.optimizers import Optimizer
 from fastequiv.problem import Quadratic
@@ -25,7 +26,7 @@ def steps(
     optimizer: Optimizer,
     run: dict[str, Any],
     first_only: bool,
-    method: str,
+    method: Method,
     as_json: bool,
 ) -> None:
     """Count the steps that bring the loss down to q.

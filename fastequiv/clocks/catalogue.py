@@ -3,6 +3,7 @@
 from collections.abc import Callable
 from dataclasses import dataclass
 from fractions import Fraction
+from functools import partial
 from typing import Any
 
 import numpy as np
@@ -11,9 +12,9 @@ from fastequiv.checks import Floats, InputError
 from fastequiv.clocks.geometric import Geometric, momentum_terms, typed
 from fastequiv.clocks.gradients import GradientGrid, RoughGrid
 from fastequiv.clocks.stepped import Stepped
-from fastequiv.clocks.summed import Summed
+from fastequiv.clocks.summed import TERMS, Summed
 from fastequiv.engine.stepping import is_built_in
-from fastequiv.optimizers import SGD, Adagrad, Adam, AdamW, Optimizer, RMSprop
+from fastequiv.optimizers import SGD, Adagrad, Adam, AdamW, Optimizer
 
 
 @dataclass(frozen=True)
@@ -65,8 +66,12 @@ def startup_clock(optimizer: Optimizer, where: Coordinates) -> Clock:
         few = RoughGrid(sizes)
         return Clock(Stepped(optimizer, few.nodes), few.spread, rough=True)
     grid = GradientGrid(sizes, smooth)
-    term = _term(optimizer, grid.nodes[:, None]) if closed else None
-    return Clock(Summed(term) if term else Stepped(optimizer, grid.nodes), grid.spread)
+    arguments = optimizer.arguments
+    plain = closed and smooth and not arguments.get("momentum") and not arguments.get("centered")
+    if plain and optimizer.rule in TERMS:
+        term = partial(TERMS[optimizer.rule], arguments, grid.nodes[:, None])
+        return Clock(Summed(term), grid.spread)
+    return Clock(Stepped(optimizer, grid.nodes), grid.spread)
 
 
 def steady_clock(optimizer: Optimizer, where: Coordinates) -> Clock | None:
@@ -133,17 +138,3 @@ def _over_gradient(core: Geometric | Stepped, eps: float, sizes: Floats) -> Cloc
         return Clock(core.scaled(1 / (typed(sizes[0]) + typed(eps))))
     factors = 1 / (sizes + eps)
     return Clock(core, lambda time: time * factors, ("eps", eps))
-
-
-def _term(optimizer: Optimizer, size: Floats) -> Callable[[Floats], Floats] | None:
-    """What step t adds to U, for the rules where that is a smooth function of t."""
-    match optimizer:
-        case RMSprop(lr=lr, alpha=alpha, eps=eps, momentum=0, centered=False):
-            log_alpha = np.log(alpha) if alpha else -np.inf
-            return lambda t: lr / (size * np.sqrt(-np.expm1(t * log_alpha)) + eps)
-        case Adagrad(lr=lr, lr_decay=slowing, initial_accumulator_value=start, eps=eps):
-            root = np.sqrt(start)
-            return lambda t: (
-                lr / (1 + (t - 1) * slowing) / (np.hypot(root, np.sqrt(t) * size) + eps)
-            )
-    return None

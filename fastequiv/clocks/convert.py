@@ -2,15 +2,14 @@
 
 from collections.abc import Callable
 from dataclasses import replace
-from functools import cached_property, lru_cache
+from functools import cached_property
 
 import numpy as np
 
 from fastequiv.checks import Floats, InputError, Integers
 from fastequiv.clocks.catalogue import Clock, Coordinates, startup_clock, steady_clock
-from fastequiv.clocks.geometric import Geometric, Race, momentum_terms, typed
+from fastequiv.clocks.geometric import Geometric, Race
 from fastequiv.clocks.search import Steps
-from fastequiv.engine.native import FOREVER, Records
 from fastequiv.optimizers import SGD, Optimizer
 from fastequiv.problem import Quadratic
 
@@ -112,60 +111,3 @@ class Converter:
             if abs(late) > 0.01:
                 return late
             return -float(np.log1p((shares * np.expm1(exponents)).sum()))
-
-
-_SGD_FIELDS = ("lr", "momentum", "dampening", "nesterov")
-
-
-def convert_many(t0: Integers, reference: Records, other: Records, method: str) -> Integers:
-    """`Converter.convert` for arrays of SGD settings without decay, and t0 ≥ 1. A prediction that
-    is absent is -1, and "never" is FOREVER.
-
-    Floating point answers the cells whose margin is wide, and exact arithmetic the rest.
-    """
-    (slope0, lag0, log0), (slope, lag, log) = _terms(reference, method), _terms(other, method)
-    with np.errstate(all="ignore"):
-        target = slope0 * t0 + lag0 * np.expm1(t0 * log0)
-        low = np.maximum(np.floor((target + np.minimum(lag, 0)) / slope) - 1, 0)
-        high = np.ceil((target + np.maximum(lag, 0)) / slope)
-        high[~(high < 2.0**52)] = low[~(high < 2.0**52)] = 0
-        while (open_ := np.flatnonzero(high - low > 1)).size:
-            middle = np.floor((low[open_] + high[open_]) / 2)
-            time = slope[open_] * middle + lag[open_] * np.expm1(middle * log[open_])
-            reached = time >= target[open_]
-            high[open_[reached]], low[open_[~reached]] = middle[reached], middle[~reached]
-        # 1 − momentum and 1 − dampening magnify the rounding of the typed decimals.
-        spare = np.minimum(
-            *(1 - np.maximum(s["momentum"], s["dampening"]) for s in (reference, other))
-        )
-        error = 4e-15 / spare * (slope * high + np.abs(lag) + slope0 * t0 + np.abs(lag0))
-        over = slope * high + lag * np.expm1(high * log) - target
-        under = target - slope * low - lag * np.expm1(low * log)
-        thin = np.flatnonzero(~((over > error) & (under > error)))
-    steps = high.astype(np.int64)
-    pairs = zip(*(s[list(_SGD_FIELDS)][thin].tolist() for s in (reference, other)), strict=True)
-    exact = []
-    for pair, start, guess in zip(pairs, t0[thin].tolist(), steps[thin].tolist(), strict=True):
-        race = _race(pair, method)
-        exact.append(
-            -1 if race is None else min(race.steps_to_match(start, guess or None), FOREVER)
-        )
-    steps[thin] = exact
-    return steps
-
-
-def _terms(settings: Records, method: str) -> tuple[Floats, Floats, Floats]:
-    slope, lag = momentum_terms(*(settings[name] for name in _SGD_FIELDS))
-    return slope, lag * (method == "startup"), np.log(np.maximum(settings["momentum"], 1e-300))
-
-
-@lru_cache(maxsize=1 << 16)
-def _race(pair: tuple[tuple[float, ...], ...], method: str) -> Race | None:
-    clocks = [_exact_clock(settings, method) for settings in pair]
-    return Race(*clocks) if method == "startup" or all(clock.slope for clock in clocks) else None
-
-
-@lru_cache(maxsize=1 << 16)
-def _exact_clock(settings: tuple[float, ...], method: str) -> Geometric:
-    slope, lag = momentum_terms(*map(typed, settings))
-    return Geometric(slope, lag, typed(settings[1])) if method == "startup" else Geometric(slope)

@@ -38,6 +38,20 @@ def summation_rule(steps: int) -> tuple[Floats, Floats]:
     return np.concatenate(nodes), np.concatenate(weights)
 
 
+def _rmsprop_term(s: Any, size: Floats, t: Floats) -> Floats:
+    log_alpha = np.log(np.maximum(s["alpha"], 1e-300))
+    return s["lr"] / (size * np.sqrt(-np.expm1(t * log_alpha)) + s["eps"])  # type: ignore[no-any-return]
+
+
+def _adagrad_term(s: Any, size: Floats, t: Floats) -> Floats:
+    root = np.sqrt(s["initial_accumulator_value"] + t * size * size)
+    return s["lr"] / (1 + (t - 1) * s["lr_decay"]) / (root + s["eps"])  # type: ignore[no-any-return]
+
+
+# What step t adds to U, from the settings and the gradient's size, without momentum or centring.
+TERMS = {"rmsprop": _rmsprop_term, "adagrad": _adagrad_term}
+
+
 @dataclass(frozen=True)
 class Summed:
     term: Callable[[Floats], Floats]  # from steps to what each adds, a row for each gradient

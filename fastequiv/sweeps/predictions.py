@@ -1,17 +1,23 @@
-"""Each cell's predictions: in arrays for SGD, and otherwise once for each distinct question."""
+"""Each cell's predictions: in arrays if the clocks allow, else once for each distinct question."""
 
+from collections.abc import Iterator
 from dataclasses import replace
 
 import numpy as np
 
 from fastequiv.checks import Floats, Integers
-from fastequiv.clocks.convert import CLOCKS, Converter, convert_many
+from fastequiv.clocks.arrays import UNDECIDED, convert_adaptive, convert_linear
+from fastequiv.clocks.convert import CLOCKS, Converter
 from fastequiv.comparison import clock_prediction, coded
+from fastequiv.engine.lanes import LARGEST
 from fastequiv.engine.plan import questions_for
 from fastequiv.engine.solve import solve_batch
 from fastequiv.engine.stack import stack_for
+from fastequiv.engine.stepping import is_built_in
 from fastequiv.inference.curvature import by_curvature, curvature_applies
 from fastequiv.inference.fit import fitted_problem
+from fastequiv.optimizers import SGD, Optimizer
+from fastequiv.problem import coordinate_losses
 from fastequiv.sweeps.cells import Cells
 from fastequiv.sweeps.grid import split
 
@@ -34,16 +40,35 @@ def _predict(cells: Cells, method: str, t0: Integers, q: Floats) -> Integers:
         return _by_fit(cells, t0, q)
     if method not in CLOCKS:
         return np.full(len(cells), -1)
-    if not all(one.linear and not one.arguments["preconditioner"] for one in pair):
-        return _by_clock_singly(cells, method, t0)
-    reference, other = cells.settings("reference"), cells.settings("optimizer")
-    decays = (reference["weight_decay"] > 0) | (other["weight_decay"] > 0)
-    if not decays.any():
-        return convert_many(t0, reference, other, method)
-    predicted, plain = np.empty(len(cells), np.int64), ~decays
-    predicted[plain] = convert_many(t0[plain], reference[plain], other[plain], method)
-    predicted[decays] = _by_clock_singly(cells[np.flatnonzero(decays)], method, t0[decays])
+    predicted = np.full(len(cells), UNDECIDED)
+    if _is_plain_sgd(pair[0]) and is_built_in(pair[1]) and pair[1].schedule is None:
+        reference, other = cells.settings("reference"), cells.settings("optimizer")
+        if _is_plain_sgd(pair[1]):
+            plain = (reference["weight_decay"] == 0) & (other["weight_decay"] == 0)
+            predicted[plain] = convert_linear(t0[plain], reference[plain], other[plain], method)
+        elif not isinstance(pair[1], SGD):
+            for chosen, problems in _small_problems(cells):
+                question = t0[chosen], reference[chosen], other[chosen], pair[1].rule
+                predicted[chosen] = convert_adaptive(*question, problems, method)
+    if (rest := np.flatnonzero(predicted == UNDECIDED)).size:
+        predicted[rest] = _by_clock_singly(cells[rest], method, t0[rest])
     return predicted
+
+
+def _is_plain_sgd(optimizer: Optimizer) -> bool:
+    return isinstance(optimizer, SGD) and not optimizer.schedule and not optimizer.preconditioner
+
+
+def _small_problems(cells: Cells) -> Iterator[tuple[Integers, tuple[Floats, Floats, Floats]]]:
+    """Curvatures, gradients and shares, for as many cells at a time as fit in the cache."""
+    for chosen, stack, rows, losses in cells.stacks("optimizer"):
+        if stack.size > LARGEST:
+            continue
+        shares = coordinate_losses(stack.curvature, stack.start, stack.multiplicity)
+        for part in np.array_split(np.arange(len(rows)), len(rows) * stack.size // 2048 + 1):
+            own = rows[part]
+            gradient = stack.curvature[own] * stack.start[own]
+            yield chosen[part], (stack.curvature[own], gradient, shares[own] / losses[part, None])
 
 
 def _by_clock_singly(cells: Cells, method: str, t0: Integers) -> Integers:
