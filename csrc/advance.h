@@ -52,7 +52,8 @@ INLINE bool fill_ticks(variant v, clocks *clock, const hyper *h, const double *f
         ticks[t] = (scalar_tick){now.rate[0], now.eps[0], now.gain[0], now.shrink[0]};
     }
     return !factors && before.step > 0 && h->lr_decay[0] == 0 &&
-           before.correction1 == clock->correction1[0] && before.correction2 == clock->correction2[0];
+           before.correction1 == clock->correction1[0] &&
+           before.correction2 == clock->correction2[0];
 }
 
 INLINE void advance(variant v, const fe_state *s, const fe_problems *p, int64_t begin,
@@ -73,9 +74,12 @@ INLINE void advance(variant v, const fe_state *s, const fe_problems *p, int64_t 
         for (int64_t at = begin; at < end; at += BLOCK) {
             /* A tiny run waits on its own latency, and rows of padding would only add to that. */
             bool tiny = end - at <= LANES;
-            if (general) advance_block(v, ROWS, true, true, &h, ticks, length, p, s, at, end, sums);
-            else if (tiny) advance_block(v, 1, decays, false, &h, ticks, length, p, s, at, end, sums);
-            else advance_block(v, ROWS, decays, false, &h, ticks, length, p, s, at, end, sums);
+            if (general)
+                advance_block(v, ROWS, true, true, &h, ticks, length, p, s, at, end, sums);
+            else if (tiny)
+                advance_block(v, 1, decays, false, &h, ticks, length, p, s, at, end, sums);
+            else
+                advance_block(v, ROWS, decays, false, &h, ticks, length, p, s, at, end, sums);
         }
         for (int t = 0; t < length; t++) losses[done + t] = 0.5 * total(sums[t]);
     }

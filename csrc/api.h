@@ -84,7 +84,7 @@ void fe_restore_mode(uint64_t mode);
 void fe_watch(const double *ratios, const double *doubt, int64_t steps, double initial_loss,
               const double *thresholds, fe_marks *marks, int64_t count);
 
-/* Steps many small runs, each beside its twin, a run to a vector lane. */
+/* Steps many small runs, a run to a vector lane, with twins where rounding could matter. */
 int fe_run_lanes(const fe_problems *problems, const fe_question *questions, fe_marks *marks,
                  int64_t count, int64_t horizon, int sustained, fe_poll poll);
 

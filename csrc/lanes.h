@@ -41,7 +41,8 @@ INLINE void step_group(variant v, bool general, bool twinned, group *lanes, cloc
     _Pragma("GCC unroll 2") for (int64_t j = 0; j < size; j++) {
         coordinate *c = &coordinates[j];
         loss = step_coordinate(v, general, c, &c->e, c->slot, &h, &now, loss);
-        if (twinned) twin = step_coordinate(v, general, c, &c->twin_e, c->twin_slot, &h, &now, twin);
+        if (twinned)
+            twin = step_coordinate(v, general, c, &c->twin_e, c->twin_slot, &h, &now, twin);
     }
     lanes->losses[t] = loss;
     if (twinned) lanes->twin_losses[t] = twin;
@@ -50,8 +51,10 @@ INLINE void step_group(variant v, bool general, bool twinned, group *lanes, cloc
 INLINE void step_tile(variant v, bool general, bool twinned, group *const *groups, int count,
                       int64_t size) {
     for (int t = 0; t < LANE_TILE; t++)
-        for (group *const *lanes = groups; lanes < groups + count; lanes++)
-            step_group(v, general, twinned, *lanes, &(*lanes)->clock, (*lanes)->coordinates, size, t);
+        for (int i = 0; i < count; i++) {
+            group *lanes = groups[i];
+            step_group(v, general, twinned, lanes, &lanes->clock, lanes->coordinates, size, t);
+        }
 }
 
 /* A lone group of two coordinates waits on latency alone, so it is kept in registers. */
@@ -151,7 +154,8 @@ static bool run_pass(const batch *b, pass pass, group *groups, int group_count) 
             bool any = false;
             for (int lane = 0; lane < LANES; lane++) {
                 int64_t *run = &lanes->run[lane];
-                if (*run != IDLE && ends(lanes, lane, pass, b->horizon, &b->marks[*run])) *run = IDLE;
+                if (*run != IDLE && ends(lanes, lane, pass, b->horizon, &b->marks[*run]))
+                    *run = IDLE;
                 for (; *run == IDLE && next < b->count; next++) {
                     if (b->marks[next].through >= b->horizon) continue;
                     const fe_settings *s = &b->questions[next].settings;
@@ -172,7 +176,8 @@ static bool run_pass(const batch *b, pass pass, group *groups, int group_count) 
 
 static int run_batch(const batch *b, bool sustained) {
     int64_t size = b->problems->size;
-    int group_count = (int)lesser(size < 4 ? MOST_GROUPS : MOST_GROUPS / 2, (b->count - 1) / LANES + 1);
+    int64_t needed = (b->count - 1) / LANES + 1;
+    int group_count = (int)lesser(size < 4 ? MOST_GROUPS : MOST_GROUPS / 2, needed);
     size_t bytes = (size_t)group_count * (sizeof(group) + (size_t)size * sizeof(coordinate));
     group *groups = allocate_vectors(bytes);
     if (!groups) return FE_OUT_OF_MEMORY;

@@ -69,8 +69,9 @@ typedef struct {
 static int add_walker(collector *c, const block *b, const position *at) {
     walk *w = (walk *)c;
     if (w->count == w->capacity) {
+        if (w->count >= MOST_BLOCKS) return FE_OUT_OF_MEMORY;
         int64_t capacity = 2 * w->capacity + 4;
-        walker *grown = w->count < MOST_BLOCKS ? allocate_vectors((size_t)capacity * sizeof *grown) : NULL;
+        walker *grown = allocate_vectors((size_t)capacity * sizeof *grown);
         if (!grown) return FE_OUT_OF_MEMORY;
         if (w->count) memcpy(grown, w->walkers, (size_t)w->count * sizeof *grown);
         free(w->walkers);
@@ -207,7 +208,10 @@ static int walk_forward(walk *w, fe_marks *m, int64_t horizon, bool sustained, i
         if (may_settle && t == m->through + 1 && tail_settles(w, m, threshold)) break;
         /* A jump of a direction costs about as much as forty steps of a coordinate. */
         if (size && setbacks > 6 && (double)work * LANES * 40 > (double)t * (double)size) break;
-        if (w->active > 2 && t / 4 > last_retirement) retire_settled(w, threshold), last_retirement = t;
+        if (w->active > 2 && t / 4 > last_retirement) {
+            retire_settled(w, threshold);
+            last_retirement = t;
+        }
         /* Until the first setback, nothing is known to lie ahead, so the jumps grow faster. */
         level = (int)lesser(level + (setbacks ? on_a_roll : 3), LEVELS - 1);
         on_a_roll = true;

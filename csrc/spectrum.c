@@ -24,7 +24,8 @@ static void diagonalise(double *diagonal, double *beside, double *first, int siz
         while (top > 0 && fabs(beside[top - 1]) >= 1e-16) top--;
         double gap = (diagonal[last - 1] - diagonal[last]) / 2;
         double coupling = beside[last - 1] * beside[last - 1];
-        double shift = diagonal[last] - coupling / (gap + copysign(sqrt(gap * gap + coupling), gap));
+        double radius = sqrt(gap * gap + coupling);
+        double shift = diagonal[last] - coupling / (gap + copysign(radius, gap));
         double x = diagonal[top] - shift, bulge = beside[top];
         for (int i = top; i < last; i++) {
             double length = sqrt(x * x + bulge * bulge), c = x / length, s = bulge / length;
