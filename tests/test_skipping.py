@@ -90,7 +90,7 @@ def test_a_compressed_spectrum_is_as_good_as_the_whole(spectrum, sgd, monkeypatc
         return fe.loss_curve(problem, sgd, steps), fe.steps_to(problem, sgd, targets)
 
     ratios, results = answers()
-    monkeypatch.setattr(stack, "_COMPRESSIBLE", 10**9)
+    monkeypatch.setattr(stack, "COMPRESSIBLE", 10**9)
     exact_ratios, exact_results = answers()
     np.testing.assert_allclose(ratios, exact_ratios, rtol=2e-11, atol=1e-290)
     assert results == exact_results

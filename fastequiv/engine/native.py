@@ -32,9 +32,8 @@ def _dtype(struct: Any) -> np.dtype[Any]:
     return np.dtype({"double": np.float64, "int64_t": np.int64}[struct.cname])
 
 
-SETTINGS, CLOCK, QUESTION, MARKS, OUTLOOK = (
-    _dtype(ffi.typeof(f"fe_{name}"))
-    for name in ("settings", "clock", "question", "marks", "outlook")
+SETTINGS, QUESTION, MARKS, OUTLOOK = (
+    _dtype(ffi.typeof(f"fe_{name}")) for name in ("settings", "question", "marks", "outlook")
 )
 SETTING_NAMES: tuple[str, ...] = SETTINGS.names or ()
 

@@ -44,12 +44,9 @@ def solve(stack: Stack, optimizer: Optimizer, plan: Plan, q: Floats) -> Solution
     built_in = stepping.is_built_in(optimizer)
     settings = settings_of(optimizer) if built_in else np.zeros(1, SETTINGS)
     questions = questions_for(settings, q, plan.noise_scale)
-    horizon, sustained = plan.horizon(optimizer, stack.size), plan.judges_sustained(optimizer)
-    if optimizer.linear:
-        all_marks = [linear.mark(stack, plan, questions)]
-    elif batches(optimizer, plan, stack.size) and len(q) <= lanes.LARGEST:
+    if optimizer.linear or (batches(optimizer, plan, stack.size) and len(q) <= lanes.LARGEST):
         return Solution(solve_batch(stack, optimizer, plan, questions))
-    else:
-        all_marks = stepping.watch(stack, optimizer, plan, questions)
+    horizon, sustained = plan.horizon(optimizer, stack.size), plan.judges_sustained(optimizer)
+    all_marks = stepping.watch(stack, optimizer, plan, questions)
     outcomes, *bounds = (judged(marks, questions, horizon, sustained) for marks in all_marks)
     return Solution(outcomes, (bounds[0], bounds[1]) if bounds else None)

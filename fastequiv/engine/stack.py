@@ -12,7 +12,7 @@ from fastequiv.optimizers import Optimizer
 from fastequiv.problem import Quadratic
 
 # Below this size a tree of quadrature rules saves nothing.
-_COMPRESSIBLE = 512
+COMPRESSIBLE = 512
 _ARRAYS = ("curvature", "start", "initial_loss", "optimum", "multiplicity", "noise")
 
 
@@ -67,7 +67,7 @@ class Stack:
 
     def compressed(self) -> Any:
         """`pointer`, with the quadrature trees of a large problem, which are built once."""
-        if self.size < _COMPRESSIBLE or len(self.initial_loss) > 1:
+        if self.size < COMPRESSIBLE or len(self.initial_loss) > 1:
             return self.pointer
         if self._compressed is None:
             weight = self.curvature

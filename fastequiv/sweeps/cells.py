@@ -14,13 +14,12 @@ from fastequiv.engine.native import SETTING_NAMES, Records, settings_of
 from fastequiv.engine.outcomes import OUTCOME
 from fastequiv.engine.plan import check_reachable, questions_for
 from fastequiv.engine.solve import batches, solve, solve_batch
-from fastequiv.engine.stack import Stack, stack_for
+from fastequiv.engine.stack import COMPRESSIBLE, Stack, stack_for
 from fastequiv.optimizers import Optimizer
 from fastequiv.problem import Quadratic, coordinate_losses, start_for_shares
 from fastequiv.sweeps.grid import Codes, distinct, groups, split, taken
-from fastequiv.sweeps.job import Cell, Job, Role
+from fastequiv.sweeps.job import RUN_AXES, Cell, Job, Role
 
-_STACKABLE = 511  # coordinates; a larger problem is compressed, which needs a stack of its own
 _FILLS_THE_CORES = 4096
 
 # With sampled noise, `low` and `high` bound the sweep's endpoint; otherwise they are -1.
@@ -71,6 +70,11 @@ class Cells:
     def optimizer_axes(self, role: Role) -> dict[str, str]:
         return self.job.axes_of(role, self.job.base_at(role, self.cell()))
 
+    def deciding_axes(self, *roles: Role) -> list[str]:
+        """The axes on which these optimizers' runs depend, for cells that are alike."""
+        settings = [axis for role in roles for axis in self.optimizer_axes(role)]
+        return [*self.job.owned["problem"], *settings, *RUN_AXES]
+
     def settings(self, role: Role) -> Records:
         """Each cell's built-in optimizer, for cells that are alike."""
         settings = settings_of(self.optimizer(role)).repeat(len(self))
@@ -114,7 +118,8 @@ class Cells:
         for index, chosen in enumerate(split(places)):
             problem = job.problem_at(examples.cell(index))
             plan.check(problem, like)
-            if problem.size > _STACKABLE or len(examples) == 1:
+            # A problem that gets compressed needs a stack of its own.
+            if problem.size >= COMPRESSIBLE or len(examples) == 1:
                 losses = np.full(len(chosen), problem.initial_loss)
                 yield chosen, stack_for(problem, like), np.zeros_like(chosen), losses
             else:
@@ -148,9 +153,7 @@ class Cells:
 def run_cells(cells: Cells, role: Role) -> tuple[Records, Floats]:
     """Each cell's RUN for one of its optimizers, and its q. The cells must be alike."""
     job = cells.job
-    asked, places = cells.distinct(
-        *job.owned["problem"], *cells.optimizer_axes(role), "batch_size", "q", "target"
-    )
+    asked, places = cells.distinct(*cells.deciding_axes(role))
     like, plan = asked.optimizer(role), job.plan_at(role, asked.cell())
     runs, fractions = np.full(len(asked), -1, np.int8).astype(RUN), np.empty(len(asked))
     outcomes = runs[list(OUTCOME.names or ())]

@@ -26,7 +26,7 @@ Reference = Optimizer | Literal["same_lr"] | None
 Role = Literal["optimizer", "reference"]
 Cell = dict[str, Any]
 
-_RUN_AXES = ("batch_size", "target", "q")
+RUN_AXES = ("batch_size", "target", "q")
 _RESULT_COLUMNS = (
     *("first", "sustained", "status", "sensitive", "floor", "interval_low", "interval_high"),
     *("endpoint", "t0", "reference_status"),
@@ -78,7 +78,7 @@ class Job:
             self.endpoint = "first"
         self.methods: tuple[str, ...] = ()
         if self.reference is not None:
-            self.methods = choose_methods(("steady", "startup") if methods is None else methods)
+            self.methods = choose_methods(methods)
         results = [*_RESULT_COLUMNS, *(m + end for m in self.methods for end in _METHOD_COLUMNS)]
         for axis in self.grid.axes.keys() & results:
             owner = next(owner for owner, axes in self.owned.items() if axis in axes)
@@ -107,14 +107,14 @@ class Job:
             "reference": settings_named(self.reference) if self.reference else [],
         }
         self.owned: dict[str, dict[str, str]] = {owner: {} for owner in takes}
-        for axis in self.grid.axes.keys() - {"optimizer", *_RUN_AXES}:
+        for axis in self.grid.axes.keys() - {"optimizer", *RUN_AXES}:
             prefix, _, name = axis.rpartition(".")
             candidates = [prefix] if prefix else ["problem", "optimizer"]
             owners = [owner for owner in candidates if name in takes.get(owner, ())]
             if len(owners) > 1:
                 raise InputError(f"{axis} is ambiguous: write problem.{axis} or optimizer.{axis}")
             if not owners:
-                known = [*takes["problem"], *takes["optimizer"], "optimizer", *_RUN_AXES]
+                known = [*takes["problem"], *takes["optimizer"], "optimizer", *RUN_AXES]
                 known += [f"reference.{name}" for name in takes["reference"]]
                 hint = f"; the axes here are {', '.join(dict.fromkeys(known))}"
                 if not takes["problem"]:
@@ -126,7 +126,7 @@ class Job:
         self.owned = {owner: dict(sorted(axes.items())) for owner, axes in self.owned.items()}
         order = [*self.owned["problem"], "optimizer", *self.owned["reference"]]
         order += [axis for axis in self.grid.axes if axis in self.owned["optimizer"]]
-        self.grid.order_work([axis for axis in [*order, *_RUN_AXES] if axis in self.grid.axes])
+        self.grid.order_work([axis for axis in [*order, *RUN_AXES] if axis in self.grid.axes])
 
     def _problem_parameters(self) -> list[str]:
         if isinstance(self.problem, Quadratic):
@@ -218,7 +218,7 @@ class Job:
         """Tries the extreme cells, and estimates the seconds that a cell takes on one core."""
         kinds = {(one.name, one.linear, one.schedule is None, not one.ema): one for one in members}
         least, usual, self.sampled = [], [], False
-        for cell in self._probes(*self.owned["problem"], *_RUN_AXES):
+        for cell in self._probes(*self.owned["problem"], *RUN_AXES):
             problem, plan = self.problem_at(cell), self.plan_at("optimizer", cell)
             if len(fractions_for(problem, *self.goal_at(cell))) > 1:
                 raise InputError("to try several values of q or target, put them in over")

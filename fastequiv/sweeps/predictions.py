@@ -19,7 +19,6 @@ from fastequiv.inference.fit import fitted_problem
 from fastequiv.optimizers import SGD, Optimizer
 from fastequiv.problem import coordinate_losses
 from fastequiv.sweeps.cells import Cells
-from fastequiv.sweeps.grid import split
 
 
 def predict_cells(cells: Cells, method: str, t0: Integers, q: Floats) -> Integers:
@@ -72,7 +71,7 @@ def _small_problems(cells: Cells) -> Iterator[tuple[Integers, tuple[Floats, Floa
 
 
 def _by_clock_singly(cells: Cells, method: str, t0: Integers) -> Integers:
-    asked, places = cells.distinct(*cells.job.owned["problem"], *_relevant(cells))
+    asked, places = cells.distinct(*cells.deciding_axes("reference", "optimizer"))
     counts = np.empty(len(asked), np.int64)
     counts[places] = t0
     predicted = np.empty(len(asked), np.int64)
@@ -84,22 +83,10 @@ def _by_clock_singly(cells: Cells, method: str, t0: Integers) -> Integers:
     return predicted[places]
 
 
-def _relevant(cells: Cells) -> list[str]:
-    """The axes besides the problem's that a clock's prediction depends on."""
-    axes = [*cells.optimizer_axes("reference"), *cells.optimizer_axes("optimizer")]
-    # A constant gradient makes Adam's averages cancel against their bias corrections.
-    optimizer = cells.optimizer("optimizer")
-    if "betas" in optimizer.arguments and not cells.settings("optimizer")["weight_decay"].any():
-        axes = [axis for axis in axes if axis not in ("beta1", "beta2")]
-    return [*axes, "batch_size", "q", "target"]
-
-
 def _by_fit(cells: Cells, t0: Integers, q: Floats) -> Integers:
     """One fit for each run of the reference serves all the optimizers that are compared with it."""
     job, predicted = cells.job, np.full(len(cells), -1)
-    axes = *job.owned["problem"], *cells.optimizer_axes("reference"), "batch_size", "q", "target"
-    for chosen in split(cells.distinct(*axes)[1]):
-        same = cells[chosen]
+    for chosen, same in cells.groups(*cells.deciding_axes("reference")):
         plan, like = job.plan_at("reference", same.cell()), same.optimizer("optimizer")
         problem, reference = job.problem_at(same.cell()), same.optimizer("reference")
         fitted = fitted_problem(problem, reference, int(t0[chosen[0]]), plan.batch_size)
