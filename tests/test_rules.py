@@ -129,6 +129,27 @@ def test_the_cache_serves_later_processes_but_never_an_edited_rule(tmp_path):
     assert run_script(tmp_path, SCRIPT.format(scale=2)) == (["0.5", "0.75"], 1)
 
 
+def test_the_cache_serves_rules_from_files_that_cannot_be_imported(tmp_path):
+    rules = {"half": "-lr * g", "quarter": "-lr * g / 2"}
+    for name, change in rules.items():
+        source = f"import fastequiv\n@fastequiv.rule\ndef Mine(x, g, *, lr=0.5):\n return {change}"
+        (tmp_path / f"{name}.py").write_text(source)
+
+    def run(*names):
+        written = [f"{tmp_path / name}.py:Mine" for name in names]
+        script = f"""
+        import fastequiv as fe
+        from fastequiv.notation import parse_optimizer
+        for text in {written}:
+            print(fe.loss_curve(fe.Quadratic(1), parse_optimizer(text), 1)[1] ** 0.5)
+        """
+        return run_script(tmp_path, script)
+
+    assert run("half") == (["0.5"], 1)
+    assert run("quarter") == (["0.75"], 1)
+    assert run("half", "quarter") == (["0.5", "0.75"], 0)
+
+
 def test_with_nowhere_to_cache(tmp_path):
     """Root may write anywhere, so the probe by which Numba tests a folder is made to fail."""
     no_folder = """

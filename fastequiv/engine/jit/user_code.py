@@ -81,7 +81,8 @@ def jitted(function: Any, _done: dict[Any, Any] | None = None) -> Any:
         is_helper = isinstance(inner, FunctionType) and not _is_library(inner)
         return jitted(inner, done) if is_helper else value
 
-    code, scope = function.__code__, dict(function.__globals__)
+    # Loading from the cache imports the function's module, which a user's file may not allow.
+    code, scope = function.__code__, function.__globals__ | {"__name__": __name__}
     if _done is None:
         positional = code.co_argcount + code.co_kwonlyargcount
         code = code.replace(co_argcount=positional, co_kwonlyargcount=0)
