@@ -2,6 +2,7 @@
    steps and adds its loss to a sum for each step, so memory traffic does not matter. */
 #pragma once
 
+#include "rounding.h"
 #include "rules.h"
 
 enum { TILE = 256, BLOCK = ROWS * LANES };
@@ -10,15 +11,16 @@ typedef struct {
     double rate, eps, gain, shrink;
 } scalar_tick;
 
-INLINE void advance_block(variant v, int rows, bool decays, bool weighted, const hyper *h,
-                          const scalar_tick *ticks, int steps, const fe_problems *p,
-                          const fe_state *state, int64_t begin, int64_t end, vec *losses) {
+INLINE void advance_block(variant v, int rows, bool decays, bool weighted, bool twin,
+                          const hyper *h, const scalar_tick *ticks, int64_t step, int steps,
+                          const fe_problems *p, const fe_state *state, int64_t begin, int64_t end,
+                          vec *losses) {
     vec curvature[ROWS], weight[ROWS], optimum[ROWS], e[ROWS], g[ROWS], slot[ROWS][MAX_SLOTS];
     UNROLL for (int row = 0; row < rows; row++) {
         int64_t at = begin + row * LANES;
         curvature[row] = load(p->curvature, at, end);
         weight[row] = weighted && p->multiplicity ? load(p->multiplicity, at, end) : splat(1);
-        optimum[row] = decays && p->optimum ? load(p->optimum, at, end) : splat(0);
+        optimum[row] = (decays || twin) && p->optimum ? load(p->optimum, at, end) : splat(0);
         e[row] = load(state->e, at, end);
         g[row] = curvature[row] * e[row];
         UNROLL for (int s = 0; s < v.slots; s++)
@@ -28,6 +30,11 @@ INLINE void advance_block(variant v, int rows, bool decays, bool weighted, const
         tick now = {splat(ticks[t].rate), splat(ticks[t].eps), splat(ticks[t].gain),
                     splat(ticks[t].shrink)};
         vec loss = losses[t];
+        if (twin && jostles(step + t))
+            UNROLL for (int row = 0; row < rows; row++) {
+                e[row] = jostled(e[row], optimum[row], splat(step + t) == 0, step + t);
+                g[row] = curvature[row] * e[row];
+            }
         UNROLL for (int row = 0; row < rows; row++) {
             e[row] = take_step(v, e[row], optimum[row], g[row], decays, slot[row], h, &now);
             g[row] = curvature[row] * e[row];
@@ -37,6 +44,7 @@ INLINE void advance_block(variant v, int rows, bool decays, bool weighted, const
     }
     UNROLL for (int row = 0; row < rows; row++) {
         int64_t at = begin + row * LANES;
+        if (state->rounding == FE_REVIVED) e[row] = revived(e[row], load(state->e, at, end));
         store(state->e, at, end, e[row]);
         UNROLL for (int s = 0; s < v.slots; s++)
             store(state->slots + s * p->size, at, end, slot[row][s]);
@@ -58,7 +66,9 @@ INLINE bool fill_ticks(variant v, clocks *clock, const hyper *h, const double *f
 
 INLINE void advance(variant v, const fe_state *s, const fe_problems *p, int64_t begin,
                     int64_t end, const double *factors, int64_t steps, double *losses) {
-    const hyper h = spread_settings(s->settings);
+    hyper h = spread_settings(s->settings);
+    bool twin = s->rounding == FE_TWIN;
+    if (twin) h.lr *= fe_twin_factor;
     clocks lanes = spread_clock(s->clock);
     bool decays = v.options & DECOUPLED;
     bool general = p->multiplicity || (!decays && s->settings->weight_decay != 0);
@@ -66,6 +76,7 @@ INLINE void advance(variant v, const fe_state *s, const fe_problems *p, int64_t 
     bool settled = false;
     for (int64_t done = 0; done < steps; done += TILE) {
         int length = (int)lesser(TILE, steps - done);
+        int64_t step = (int64_t)lanes.step[0];
         /* Once the bias corrections have converged, one tile's ticks serve for all. */
         if (settled) lanes.step += (double)length;
         else settled = fill_ticks(v, &lanes, &h, factors ? factors + done : NULL, length, ticks);
@@ -74,12 +85,13 @@ INLINE void advance(variant v, const fe_state *s, const fe_problems *p, int64_t 
         for (int64_t at = begin; at < end; at += BLOCK) {
             /* A tiny run waits on its own latency, and rows of padding would only add to that. */
             bool tiny = end - at <= LANES;
-            if (general)
-                advance_block(v, ROWS, true, true, &h, ticks, length, p, s, at, end, sums);
-            else if (tiny)
-                advance_block(v, 1, decays, false, &h, ticks, length, p, s, at, end, sums);
-            else
-                advance_block(v, ROWS, decays, false, &h, ticks, length, p, s, at, end, sums);
+#define BLOCK_OF(rows, decays, weighted, twin) \
+    advance_block(v, rows, decays, weighted, twin, &h, ticks, step, length, p, s, at, end, sums)
+            if (general && twin) BLOCK_OF(ROWS, true, true, true);
+            else if (twin) BLOCK_OF(ROWS, decays, false, true);
+            else if (general) BLOCK_OF(ROWS, true, true, false);
+            else if (tiny) BLOCK_OF(1, decays, false, false);
+            else BLOCK_OF(ROWS, decays, false, false);
         }
         for (int t = 0; t < length; t++) losses[done + t] = 0.5 * total(sums[t]);
     }

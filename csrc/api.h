@@ -22,6 +22,7 @@ typedef struct {
     const double *curvature;
     const double *start;                          /* x0 - optimum */
     const double *optimum, *multiplicity, *noise; /* NULL for 0, 1 and 0 */
+    const double *buffer; /* the momentum of a linear run that is under way, else NULL */
     const double *initial_loss;                   /* one for each problem */
     const fe_spectrum *loss_spectrum, *noise_spectrum; /* optional, for a single problem */
 } fe_problems;
@@ -37,9 +38,11 @@ typedef struct {
 /* What a run has seen of one threshold. A step that has not occurred is -1. */
 typedef struct {
     int64_t first, last_above;
+    int64_t longest_dip;             /* the most steps below it after which the run came back */
     int64_t first_doubt, last_doubt; /* steps that rounding could put on either side */
     int64_t through;                 /* the last step judged; INT64_MAX after a proof */
     double floor;                    /* where the ratio ends up: infinite if it diverges */
+    double spread, parted;           /* the widest gap to the twin: relative, and absolute */
 } fe_marks;
 
 /* Long kernels call this every few milliseconds with a recent step; 0 makes them return. */
@@ -54,12 +57,16 @@ void fe_use_instruction_set(int index);
 const char *fe_rule_name(int index); /* NULL past the last */
 int fe_slots(const fe_settings *settings); /* state values a coordinate, or -1 if no such rule */
 
+/* What a run does about the limits of a double; see rounding.h. */
+enum { FE_PLAIN, FE_REVIVED, FE_TWIN };
+
 /* A run's position and the optimizer's state, which the next two functions update in place. */
 typedef struct {
     const fe_settings *settings;
     fe_clock *clock;
     double *e;     /* x - optimum */
     double *slots; /* fe_slots rows, each as long as e */
+    int rounding;
 } fe_state;
 
 /* Coordinates [begin, end) take `steps` steps on a problem. losses[t] receives their loss after
@@ -80,17 +87,20 @@ void fe_drift(const fe_state *state, const double *gradient, int64_t size, const
 uint64_t fe_flush_subnormals(void);
 void fe_restore_mode(uint64_t mode);
 
-/* Adds the next `steps` loss ratios, each uncertain by doubt[t], to each threshold's marks. */
-void fe_watch(const double *ratios, const double *doubt, int64_t steps, double initial_loss,
-              const double *thresholds, fe_marks *marks, int64_t count);
+/* Does to e what a twin does before the step that follows `step`. */
+void fe_jostle(double *e, const double *optimum, int64_t size, int64_t step);
+
+/* Adds the next `steps` loss ratios, each gaps[t] from the twin's, to each threshold's marks.
+   Gaps do not count below the fraction `quiet` of a threshold. */
+void fe_watch(const double *ratios, const double *gaps, int64_t steps, double initial_loss,
+              double quiet, const double *thresholds, fe_marks *marks, int64_t count);
 
 /* Steps many small runs, a run to a vector lane, with twins where rounding could matter. */
 int fe_run_lanes(const fe_problems *problems, const fe_question *questions, fe_marks *marks,
                  int64_t count, int64_t horizon, int sustained, fe_poll poll);
 
-/* A twin starts this factor further out; its run is in doubt by this many times their gap, unless
-   it is quiet: below this fraction of the threshold. */
-extern const double fe_twin_factor, fe_doubt_factor, fe_quiet_fraction;
+/* A twin's rate is higher by this factor, and its run is in doubt by this many times their gap. */
+extern const double fe_twin_factor, fe_doubt_factor;
 
 /* Answers linear questions without stepping. A horizon of INT64_MAX means all time. With
    `impatient`, it leaves a question unfinished once stepping would be cheaper. */

@@ -66,6 +66,7 @@ typedef struct {
     __typeof__(fe_slots) *slots;
     __typeof__(fe_advance) *advance;
     __typeof__(fe_update) *update;
+    __typeof__(fe_jostle) *jostle;
     __typeof__(fe_watch) *watch;
     __typeof__(fe_normals) *normals;
     int (*run_lanes)(const fe_problems *, const fe_question *, fe_marks *, int64_t, int64_t, bool,

@@ -12,7 +12,7 @@ typedef struct collector {
     double constant; /* the ratio held by directions that never move */
     kind kind;
     int filled;
-    vec curvature, scale, start, optimum;
+    directions lanes;
 } collector;
 
 static void finish_block(collector *c) {
@@ -21,29 +21,31 @@ static void finish_block(collector *c) {
         return;
     }
     const fe_settings *s = &c->question->settings;
+    directions *d = &c->lanes;
     /* Spare lanes hold a stable direction without weight. */
     for (int lane = c->filled; lane < LANES; lane++) {
-        c->curvature[lane] = 0.5 / s->lr - s->weight_decay;
-        c->scale[lane] = c->start[lane] = c->optimum[lane] = 0;
+        d->curvature[lane] = 0.5 / s->lr - s->weight_decay;
+        d->weight[lane] = d->start[lane] = d->optimum[lane] = d->buffer[lane] = 0;
     }
     block b;
     position at;
-    set_up(&b, &at, s, c->kind, c->curvature, exact_root(c->scale), c->start, c->optimum);
+    set_up(&b, &at, s, c->kind, d);
     c->outcome = c->take(c, &b, &at);
     c->filled = 0;
 }
 
 static void add_direction(collector *c, double curvature, double weight, double start,
-                          double optimum) {
+                          double optimum, double buffer) {
     if (weight == 0) return;
     double decay = c->question->settings.weight_decay;
-    if (curvature * start + decay * (start + optimum) == 0) {
+    if (curvature * start + decay * (start + optimum) == 0 && buffer == 0) {
         c->constant += weight * start * start;
         return;
     }
     int lane = c->filled++;
-    c->curvature[lane] = curvature, c->scale[lane] = weight;
-    c->start[lane] = start, c->optimum[lane] = optimum;
+    directions *d = &c->lanes;
+    d->curvature[lane] = curvature, d->weight[lane] = weight;
+    d->start[lane] = start, d->optimum[lane] = optimum, d->buffer[lane] = buffer;
     if (c->filled == LANES) finish_block(c);
 }
 
@@ -83,10 +85,10 @@ static void add_panel(collector *c, const fe_spectrum *s, int64_t index, double 
     if (p->end - p->begin > p->nodes && p->highest < 2 * p->lowest &&
         is_smooth(c->question, p, factor)) {
         for (int i = 0; i < p->nodes; i++)
-            add_direction(c, p->curvature[i], factor * p->weight[i], 1, 0);
+            add_direction(c, p->curvature[i], factor * p->weight[i], 1, 0, 0);
     } else if (p->left < 0) {
         for (int64_t i = p->begin; i < p->end; i++)
-            add_direction(c, s->curvature[i], factor * s->weight[i], 1, 0);
+            add_direction(c, s->curvature[i], factor * s->weight[i], 1, 0, 0);
     } else {
         add_panel(c, s, p->left, factor);
         add_panel(c, s, p->right, factor);
@@ -104,8 +106,10 @@ static void add_kind(collector *c, const fe_problems *p, kind kind, double facto
     if (s && s->panel_count) add_panel(c, s, s->panel_count - 1, factor);
     for (int64_t j = problem * p->size; !s && j < (problem + 1) * p->size; j++) {
         double weight = factor * p->curvature[j] * (p->multiplicity ? p->multiplicity[j] : 1);
-        if (kind != MEAN) add_direction(c, p->curvature[j], weight * p->noise[j], 1, 0);
-        else add_direction(c, p->curvature[j], weight, p->start[j], offsets ? p->optimum[j] : 0);
+        if (kind != MEAN) add_direction(c, p->curvature[j], weight * p->noise[j], 1, 0, 0);
+        else
+            add_direction(c, p->curvature[j], weight, p->start[j], offsets ? p->optimum[j] : 0,
+                          p->buffer ? p->buffer[j] : 0);
     }
     finish_block(c);
 }
@@ -114,8 +118,9 @@ static int collect(collector *c, const fe_problems *p) {
     const fe_settings *s = &c->question->settings;
     double gain = s->momentum != 0 ? 1 - s->dampening : 1;
     double noise = p->noise ? s->lr * s->lr * c->question->noise_scale : 0;
+    c->lanes.under_way = p->buffer;
     add_kind(c, p, MEAN, 1);
-    add_kind(c, p, FIRST_KICK, noise * (1 - gain * gain));
+    if (!p->buffer) add_kind(c, p, FIRST_KICK, noise * (1 - gain * gain));
     add_kind(c, p, NOISE, noise * gain * gain);
     return c->outcome;
 }

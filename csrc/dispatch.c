@@ -1,7 +1,7 @@
 /* The entry points: pick the instruction set, flush subnormals, and restore the caller's mode. */
 #include "common.h"
 
-const double fe_twin_factor = 1 + 0x1p-45, fe_doubt_factor = 4, fe_quiet_fraction = 0.125;
+const double fe_twin_factor = 1 + 0x1p-45, fe_doubt_factor = 64;
 
 extern const kernel_table avx512_kernels, avx2_kernels, baseline_kernels;
 static const kernel_table *usable[3], *active;
@@ -62,10 +62,14 @@ uint64_t fe_flush_subnormals(void) { return flush_subnormals(); }
 
 void fe_restore_mode(uint64_t mode) { set_mode((fp_mode)mode); }
 
-void fe_watch(const double *ratios, const double *doubt, int64_t steps, double initial_loss,
-              const double *thresholds, fe_marks *marks, int64_t count) {
+void fe_jostle(double *e, const double *optimum, int64_t size, int64_t step) {
+    active->jostle(e, optimum, size, step);
+}
+
+void fe_watch(const double *ratios, const double *gaps, int64_t steps, double initial_loss,
+              double quiet, const double *thresholds, fe_marks *marks, int64_t count) {
     fp_mode callers = flush_subnormals();
-    active->watch(ratios, doubt, steps, initial_loss, thresholds, marks, count);
+    active->watch(ratios, gaps, steps, initial_loss, quiet, thresholds, marks, count);
     set_mode(callers);
 }
 

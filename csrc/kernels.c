@@ -83,5 +83,5 @@ static int run_lanes(const fe_problems *p, const fe_question *questions, fe_mark
 #define QUOTE(name) #name
 #define LABEL(name) QUOTE(name)
 const kernel_table TABLE(INSTRUCTION_SET) = {
-    LABEL(INSTRUCTION_SET), rule_name, slots, advance_any, update_any, watch, normals, run_lanes,
-    search, evaluate};
+    LABEL(INSTRUCTION_SET), rule_name, slots, advance_any, update_any, jostle, watch, normals,
+    run_lanes, search, evaluate};

@@ -1,6 +1,7 @@
 /* Many small runs: each lane holds a run, and takes a new one when that ends. */
 #pragma once
 
+#include "rounding.h"
 #include "rules.h"
 #include "watch.h"
 
@@ -10,7 +11,7 @@ enum { MOST_GROUPS = 8, LANE_TILE = 32, IDLE = -1 };
 typedef struct {
     vec curvature, e, slot[MAX_SLOTS];
     vec twin_e, twin_slot[MAX_SLOTS];
-    vec multiplicity, optimum;
+    vec multiplicity, optimum, e_before_tile;
 } coordinate;
 
 typedef struct {
@@ -36,13 +37,17 @@ INLINE vec step_coordinate(variant v, bool general, const coordinate *c, vec *e,
 INLINE void step_group(variant v, bool general, bool twinned, group *lanes, clocks *clock,
                        coordinate *coordinates, int64_t size, int t) {
     const hyper h = lanes->h;
-    tick now = next_tick(v, clock, &h, splat(1));
+    if (twinned && jostles(t))
+        for (coordinate *c = coordinates; c < coordinates + size; c++)
+            c->twin_e = jostled(c->twin_e, c->optimum, clock->step == 0, t);
+    tick now = next_tick(v, clock, &h, splat(1)), twins = now;
+    twins.rate *= fe_twin_factor, twins.shrink *= fe_twin_factor;
     vec loss = {0}, twin = {0};
     _Pragma("GCC unroll 2") for (int64_t j = 0; j < size; j++) {
         coordinate *c = &coordinates[j];
         loss = step_coordinate(v, general, c, &c->e, c->slot, &h, &now, loss);
         if (twinned)
-            twin = step_coordinate(v, general, c, &c->twin_e, c->twin_slot, &h, &now, twin);
+            twin = step_coordinate(v, general, c, &c->twin_e, c->twin_slot, &h, &twins, twin);
     }
     lanes->losses[t] = loss;
     if (twinned) lanes->twin_losses[t] = twin;
@@ -85,10 +90,15 @@ static void watch_tile(group *lanes, bool twinned, double horizon) {
     for (int t = 0; twinned && t < LANE_TILE; t++) {
         vec ratio = lanes->losses[t] * lanes->loss_to_ratio;
         vec gap = magnitude(ratio - lanes->twin_losses[t] * lanes->loss_to_ratio);
-        watch_step(&w, step, ratio, fe_doubt_factor * gap, (step > 0) & (step <= horizon));
+        watch_step(&w, step, ratio, gap, (step > 0) & (step <= horizon));
         step += 1;
     }
     lanes->w = w;
+}
+
+static void revive_group(group *lanes, int64_t size) {
+    for (coordinate *c = lanes->coordinates; c < lanes->coordinates + size; c++)
+        c->e = c->e_before_tile = revived(c->e, c->e_before_tile);
 }
 
 static void start_run(group *lanes, int lane, const fe_problems *p, const fe_question *question) {
@@ -98,17 +108,19 @@ static void start_run(group *lanes, int lane, const fe_problems *p, const fe_que
     clock->step[lane] = clock->correction1[lane] = clock->correction2[lane] = 0;
     double initial_loss = p->initial_loss[question->problem];
     lanes->loss_to_ratio[lane] = 0.5 / initial_loss;
-    resume_watch(&lanes->w, lane, question->threshold, initial_loss, &FRESH_MARKS);
+    double quiet = 1 / fe_doubt_factor;
     for (int64_t j = 0; j < p->size; j++) {
         coordinate *c = &lanes->coordinates[j];
         int64_t at = question->problem * p->size + j;
         c->curvature[lane] = p->curvature[at];
         c->multiplicity[lane] = p->multiplicity ? p->multiplicity[at] : 1;
         c->optimum[lane] = p->optimum ? p->optimum[at] : 0;
-        c->e[lane] = p->start[at];
-        c->twin_e[lane] = p->start[at] * fe_twin_factor;
+        c->e[lane] = c->twin_e[lane] = c->e_before_tile[lane] = p->start[at];
+        /* Around an optimum other than 0, torch's rounding can set off a burst at any time. */
+        if (c->optimum[lane] != 0) quiet = 0;
         for (int s = 0; s < MAX_SLOTS; s++) c->slot[s][lane] = c->twin_slot[s][lane] = 0;
     }
+    resume_watch(&lanes->w, lane, question->threshold, initial_loss, quiet, &FRESH_MARKS);
 }
 
 /* Questions that are all of the variant that `step` was compiled for. */
@@ -132,7 +144,7 @@ typedef enum {
 /* Whether the lane's run is over for this pass; if so, updates its marks. */
 static bool ends(const group *lanes, int lane, pass pass, int64_t horizon, fe_marks *m) {
     int64_t step = (int64_t)lanes->clock.step[lane] - 1;
-    bool quiet = lanes->peak[lane] <= fe_quiet_fraction * lanes->w.threshold[lane];
+    bool quiet = lanes->peak[lane] < lanes->w.quiet[lane];
     if (pass == WHILE_QUIET) {
         if (quiet && step >= horizon) m->through = horizon;
         return step >= horizon || (!quiet && step > m->through);
@@ -168,7 +180,10 @@ static bool run_pass(const batch *b, pass pass, group *groups, int group_count) 
         }
         if (!count) return true;
         b->step(general, twinned, busy, count, p->size);
-        for (int i = 0; i < count; i++) watch_tile(busy[i], twinned, (double)b->horizon);
+        for (int i = 0; i < count; i++) {
+            watch_tile(busy[i], twinned, (double)b->horizon);
+            revive_group(busy[i], p->size);
+        }
         if (!keep_going(b->pace, count * p->size * LANE_TILE, (int64_t)busy[0]->clock.step[0]))
             return false;
     }

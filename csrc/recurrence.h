@@ -40,13 +40,22 @@ typedef struct {
     vec low, high;
 } range;
 
-static void set_up(block *b, position *at, const fe_settings *s, kind kind, vec curvature,
-                   vec scale, vec start, vec optimum) {
+/* LANES directions before their first step, or with a momentum buffer if they are under way. */
+typedef struct {
+    vec curvature, weight, start, optimum, buffer;
+    bool under_way;
+} directions;
+
+static void set_up(block *b, position *at, const fe_settings *s, kind kind,
+                   const directions *from) {
+    const vec scale = exact_root(from->weight);
     const wide one = widen(splat(1)), mu = widen(splat(s->momentum));
     const wide decay = widen(splat(s->weight_decay));
-    wide slope = plus(widen(curvature), decay), h = times(widen(splat(s->lr)), slope);
+    wide slope = plus(widen(from->curvature), decay), h = times(widen(splat(s->lr)), slope);
     wide gain = minus(one, widen(splat(s->momentum != 0 ? s->dampening : 0)));
+    /* The parts of the gradient and of the old buffer in a step. */
     wide lead = s->nesterov != 0 ? plus(one, mu) : one;
+    wide echo = s->nesterov != 0 ? times(mu, mu) : mu;
 
     /* Single steps: the next change is carry * (the last change) - pull * y. */
     wide pull = times(h, gain), carry = s->nesterov != 0 ? times(mu, minus(one, h)) : mu;
@@ -54,32 +63,47 @@ static void set_up(block *b, position *at, const fe_settings *s, kind kind, vec 
     wide margin = minus(plus(one_and_carry, one_and_carry), pull);
     /* lr = 0.1 on a curvature of 20 is meant to sit on the edge of stability, not 1e-16 past it. */
     mask on_edge = magnitude(margin.hi) <= 0x1p-52 * pull.hi;
-    margin = (wide){choose(on_edge, splat(0), margin.hi), choose(on_edge, splat(0), margin.lo)};
-    b->stiffness = times(pull, margin);
-    b->damping = plus(times(minus(one, carry), one_and_carry), b->stiffness);
+    margin = either(on_edge, widen(splat(0)), margin);
+    wide trace = minus(one_and_carry, pull), loss_of_carry = minus(one, carry);
+    wide stiffness = times(pull, margin);
+    /* Near a quarter turn a step, y changes sign from one step of a parity to the next, and sums
+       of y^2 cancel. Noise counts by its square alone, so there it follows (-1)^n y instead. */
+    wide mirror_stiffness = plus(times(trace, trace), times(loss_of_carry, loss_of_carry));
+    mask mirrored = mirror_stiffness.hi < (kind == NOISE ? stiffness.hi : splat(0));
+    b->stiffness = either(mirrored, mirror_stiffness, stiffness);
+    b->damping = plus(times(loss_of_carry, one_and_carry), b->stiffness);
     b->kind = kind;
     b->offset = widen(splat(0));
 
-    vec retained = 1 + carry.hi * carry.hi, trace = minus(one_and_carry, pull).hi;
-    b->reach_y = 2 * retained / (trace * trace + (1 - carry.hi) * (1 - carry.hi));
+    vec retained = 1 + carry.hi * carry.hi;
+    b->reach_y = 2 * retained / choose(mirrored, stiffness.hi, mirror_stiffness.hi);
     b->reach_d = b->reach_y * retained / (2 * b->stiffness.hi);
+    /* The envelope's terms cancel in the same way, and it must stay a bound. */
+    b->reach_d *= 1 + 0x1p-48;
 
     wide y = widen(splat(0)), change = widen(scale);
     if (kind == MEAN) {
         if (s->weight_decay != 0)
-            b->offset = times(divided(times(decay, widen(-optimum)), slope), widen(scale));
-        y = minus(times(widen(start), widen(scale)), b->offset);
+            b->offset = times(divided(times(decay, widen(-from->optimum)), slope), widen(scale));
+        y = minus(times(widen(from->start), widen(scale)), b->offset);
         change = negated(times(times(h, lead), y));
+        if (from->under_way) {
+            wide pushed = times(times(widen(splat(s->lr)), echo), widen(from->buffer));
+            change = minus(times(change, gain), times(pushed, widen(scale)));
+        }
     } else if (kind == NOISE) {
-        wide echo = times(s->nesterov != 0 ? times(mu, mu) : mu, widen(scale));
         y = times(lead, widen(scale));
-        change = minus(echo, times(times(pull, lead), y));
+        change = minus(times(echo, widen(scale)), times(times(pull, lead), y));
     }
     for (int parity = 0; parity < 2; parity++) {
         at->y[parity] = y;
         y = plus(y, change);
         wide next = minus(times(carry, change), times(pull, y));
         at->d[parity] = plus(change, next);
+        if (kind == NOISE) {
+            wide mirror_d = negated(plus(at->d[parity], plus(at->y[parity], at->y[parity])));
+            at->d[parity] = either(mirrored, mirror_d, at->d[parity]);
+        }
         change = next;
     }
 }

@@ -179,8 +179,16 @@ static bool tail_settles(const walk *w, fe_marks *m, double threshold) {
     return true;
 }
 
-static int walk_forward(walk *w, fe_marks *m, int64_t horizon, bool sustained, int64_t size,
-                        pacer *pace) {
+/* How far a walk has to go. */
+typedef struct {
+    int64_t horizon;
+    bool sustained;
+    bool impatient;    /* gives up once stepping would be cheaper */
+    int64_t returning; /* ends at a step above the threshold after this one */
+} errand;
+
+static int walk_forward(walk *w, fe_marks *m, errand task, int64_t size, pacer *pace) {
+    const int64_t horizon = task.horizon;
     double threshold = w->collector.question->threshold;
     int64_t t = 0, last = lesser(horizon, LAST_STEP), work = 0, last_retirement = 4;
     *m = FRESH_MARKS;
@@ -198,16 +206,18 @@ static int walk_forward(walk *w, fe_marks *m, int64_t horizon, bool sustained, i
             continue;
         }
         t += (int64_t)2 << level, w->side = !w->side, w->settled += way.variance;
-        if (m->first >= 0 && !sustained) break;
+        if ((m->first >= 0 && !task.sustained) || m->last_above > task.returning) break;
         if (m->first >= 0 && ends_above && horizon == FOREVER) {
             m->last_above = m->through = FOREVER;
             break;
         }
-        /* The tail says nothing of the step just past an even horizon, which was not noted. */
-        bool may_settle = ends_above || m->last_above < t - 2;
+        /* The tail says nothing of the step just past an even horizon, which was not noted, and a
+           rise past the horizon must not undo an endpoint. */
+        bool may_settle = ends_above ? t <= last || m->last_above == last : m->last_above < t - 2;
         if (may_settle && t == m->through + 1 && tail_settles(w, m, threshold)) break;
         /* A jump of a direction costs about as much as forty steps of a coordinate. */
-        if (size && setbacks > 6 && (double)work * LANES * 40 > (double)t * (double)size) break;
+        bool slower = (double)work * LANES * 40 > (double)t * (double)size;
+        if (task.impatient && setbacks > 6 && slower) break;
         if (w->active > 2 && t / 4 > last_retirement) {
             retire_settled(w, threshold);
             last_retirement = t;
@@ -220,13 +230,37 @@ static int walk_forward(walk *w, fe_marks *m, int64_t horizon, bool sustained, i
 }
 
 static int answer(walk *w, const fe_problems *p, const fe_question *question, fe_marks *m,
-                  int64_t horizon, bool sustained, bool impatient, pacer *pace) {
+                  errand task, pacer *pace) {
     w->collector = (collector){.take = add_walker, .question = question};
     w->count = w->tabled_levels = w->side = 0;
     int outcome = collect(&w->collector, p);
     w->settled = w->collector.constant, w->active = w->count;
     if (outcome != FE_DONE) return outcome;
-    return walk_forward(w, m, horizon, sustained, impatient ? p->size : 0, pace);
+    return walk_forward(w, m, task, p->size, pace);
+}
+
+/* For a run that is unsettled at its horizon, what comes after it. */
+static int look_beyond(walk *w, const fe_problems *p, const fe_question *question, fe_marks *m,
+                       bool sustained, pacer *pace) {
+    bool ends_above = m->floor > question->threshold;
+    fe_marks later;
+    int outcome = FE_DONE;
+    if (m->first < 0 && ends_above && m->floor < INFINITY) {
+        /* Under a floor, "never" and "not yet" differ by a dip. */
+        outcome = answer(w, p, question, &later, (errand){FOREVER, false, false, FOREVER}, pace);
+        if (outcome == FE_DONE && later.first < 0 && later.through == FOREVER)
+            m->last_above = m->through = FOREVER;
+    } else if (sustained && m->first >= 0 && m->last_above < m->through) {
+        /* One late exit is not crossing to and fro. */
+        bool crosses_again = m->last_above > m->first;
+        if (!ends_above) {
+            errand task = {FOREVER, true, false, m->through};
+            outcome = answer(w, p, question, &later, task, pace);
+            crosses_again = outcome == FE_DONE && later.last_above > m->through;
+        }
+        if (crosses_again) m->longest_dip = FOREVER;
+    }
+    return outcome;
 }
 
 static int search(const fe_problems *p, const fe_question *questions, fe_marks *marks,
@@ -234,15 +268,10 @@ static int search(const fe_problems *p, const fe_question *questions, fe_marks *
     walk w = {0};
     int outcome = FE_DONE;
     for (int64_t i = 0; i < count && outcome == FE_DONE; i++) {
-        fe_marks *m = &marks[i], later;
-        outcome = answer(&w, p, &questions[i], m, horizon, sustained, impatient, pace);
-        /* Under a floor, "never" and "not yet" differ by a dip beyond the horizon. */
-        if (outcome == FE_DONE && m->first < 0 && m->through == horizon && horizon != FOREVER &&
-            m->floor > questions[i].threshold && m->floor < INFINITY) {
-            outcome = answer(&w, p, &questions[i], &later, FOREVER, false, false, pace);
-            if (outcome == FE_DONE && later.first < 0 && later.through == FOREVER)
-                m->last_above = m->through = FOREVER;
-        }
+        errand task = {horizon, sustained, impatient, FOREVER};
+        outcome = answer(&w, p, &questions[i], &marks[i], task, pace);
+        if (outcome == FE_DONE && marks[i].through == horizon && horizon != FOREVER)
+            outcome = look_beyond(&w, p, &questions[i], &marks[i], sustained, pace);
     }
     free(w.walkers);
     for (int level = 0; level < LEVELS; level++) free(w.table[level]);

@@ -5,29 +5,43 @@
 
 /* A threshold for each lane. Steps are doubles here, which is exact up to 2^53. */
 typedef struct {
-    vec threshold, ceiling;
+    vec threshold, ceiling, quiet, spread, parted, longest_dip;
     vec first, last_above, first_doubt, last_doubt, diverged; /* infinite or -1 until they occur */
 } watcher;
 
-static const fe_marks FRESH_MARKS = {-1, 0, -1, -1, 0, 0};
+static const fe_marks FRESH_MARKS = {.first = -1, .first_doubt = -1, .last_doubt = -1};
 
-/* A run far below the threshold is not in doubt, whatever its twin does, so the twin can rest. */
-INLINE void watch_step(watcher *w, vec step, vec ratio, vec doubt, mask counts) {
-    vec never = splat(INFINITY);
+/* Twins that have parted may meet again by chance, so a step is judged by their widest gap so far.
+   That counts as a fraction of the loss, and as an amount if it is far more than the twin's own
+   offset: some coordinates have then parted, and their loss does not fall with the others'.
+   Below `quiet` the gap does not count, which lets the twin rest. */
+INLINE void watch_step(watcher *w, vec step, vec ratio, vec gap, mask counts) {
+    vec never = splat(INFINITY), scale = larger(ratio, w->threshold);
+    vec dip = step - 1 - w->last_above;
     mask below = ratio <= w->threshold;
-    mask near = (ratio > fe_quiet_fraction * w->threshold) | (w->last_above == step - 1);
-    mask doubtful = counts & near & (magnitude(ratio - w->threshold) <= doubt);
+    w->diverged = smaller(w->diverged, choose(counts & ~(ratio < w->ceiling), step, never));
+    mask live = counts & (w->diverged == never);
+    mask loud = live & ((ratio >= w->quiet) | (dip == 0));
+    vec relative_gap = choose(gap < never, gap / scale, never);
+    w->spread = choose(loud, larger(w->spread, relative_gap), w->spread);
+    w->parted = choose(loud & (relative_gap > 0x1p-33), larger(w->parted, gap), w->parted);
+    vec margin = magnitude(larger(ratio, w->quiet) - w->threshold);
+    mask doubtful = live & (margin < fe_doubt_factor * larger(w->spread * scale, w->parted));
     w->first = smaller(w->first, choose(counts & below, step, never));
+    w->longest_dip = choose(counts & ~below, larger(w->longest_dip, dip), w->longest_dip);
     w->last_above = choose(counts & ~below, step, w->last_above);
     w->first_doubt = smaller(w->first_doubt, choose(doubtful, step, never));
     w->last_doubt = choose(doubtful, step, w->last_doubt);
-    w->diverged = smaller(w->diverged, choose(counts & ~(ratio < w->ceiling), step, never));
 }
 
-static void resume_watch(watcher *w, int lane, double threshold, double initial_loss,
+static void resume_watch(watcher *w, int lane, double threshold, double initial_loss, double quiet,
                          const fe_marks *m) {
     w->threshold[lane] = threshold;
     w->ceiling[lane] = 1e100 / fmin(1, initial_loss);
+    w->quiet[lane] = quiet * threshold;
+    w->spread[lane] = m->spread;
+    w->parted[lane] = m->parted;
+    w->longest_dip[lane] = (double)m->longest_dip;
     w->first[lane] = m->first < 0 ? INFINITY : (double)m->first;
     w->last_above[lane] = (double)m->last_above;
     w->first_doubt[lane] = m->first_doubt < 0 ? INFINITY : (double)m->first_doubt;
@@ -39,25 +53,29 @@ static void end_watch(const watcher *w, int lane, int64_t through, fe_marks *m) 
     bool diverged = isfinite(w->diverged[lane]);
     m->first = isfinite(w->first[lane]) ? (int64_t)w->first[lane] : -1;
     m->last_above = diverged ? FOREVER : (int64_t)w->last_above[lane];
+    m->longest_dip = (int64_t)w->longest_dip[lane];
     m->first_doubt = isfinite(w->first_doubt[lane]) ? (int64_t)w->first_doubt[lane] : -1;
     m->last_doubt = (int64_t)w->last_doubt[lane];
+    if (diverged && w->last_doubt[lane] == w->diverged[lane] - 1) m->last_doubt = FOREVER;
     m->through = diverged ? FOREVER : through;
+    m->spread = w->spread[lane];
+    m->parted = w->parted[lane];
     if (diverged) m->floor = INFINITY;
 }
 
-static void watch(const double *ratios, const double *doubt, int64_t steps, double initial_loss,
-                  const double *thresholds, fe_marks *marks, int64_t count) {
+static void watch(const double *ratios, const double *gaps, int64_t steps, double initial_loss,
+                  double quiet, const double *thresholds, fe_marks *marks, int64_t count) {
     for (int64_t at = 0; at < count; at += LANES) {
         int lanes = (int)lesser(LANES, count - at);
         watcher w = {0};
         vec step = {0};
         for (int lane = 0; lane < lanes; lane++) {
-            resume_watch(&w, lane, thresholds[at + lane], initial_loss, &marks[at + lane]);
+            resume_watch(&w, lane, thresholds[at + lane], initial_loss, quiet, &marks[at + lane]);
             step[lane] = (double)marks[at + lane].through;
         }
         for (int64_t t = 0; t < steps; t++) {
             step += 1;
-            watch_step(&w, step, splat(ratios[t]), splat(doubt[t]), step > 0);
+            watch_step(&w, step, splat(ratios[t]), splat(gaps[t]), step > 0);
         }
         for (int lane = 0; lane < lanes; lane++) {
             fe_marks *m = &marks[at + lane];

@@ -9,6 +9,9 @@ typedef struct {
 
 INLINE wide widen(vec x) { return (wide){x, splat(0)}; }
 INLINE wide negated(wide x) { return (wide){-x.hi, -x.lo}; }
+INLINE wide either(mask which, wide yes, wide no) {
+    return (wide){choose(which, yes.hi, no.hi), choose(which, yes.lo, no.lo)};
+}
 INLINE wide normalised(vec hi, vec lo) {
     vec sum = hi + lo;
     return (wide){sum, lo - (sum - hi)};

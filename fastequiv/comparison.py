@@ -77,8 +77,8 @@ class Comparison(Tabular):
         ]
         notes = []
         for who, run in ((self.reference, self.reference_run), (self.optimizer, self.run)):
-            if getattr(run, f"{self.endpoint}_sensitive"):
-                notes.append(f"{who}: sensitive to rounding, so there is no verdict.")
+            if doubt := run.doubt(self.endpoint):
+                notes.append(f"{who}: {doubt}, so there is no verdict.")
             elif getattr(run, self.endpoint) is None:
                 notes.append(f"{who}: {run.message}")
             elif interval := getattr(run, f"{self.endpoint}_interval"):

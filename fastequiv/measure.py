@@ -106,23 +106,25 @@ def _step(value: Any) -> int | None:
 
 
 def _endpoints(solution: Solution, index: int, q: float, plan: Plan) -> Endpoints:
-    first, sustained, through, floor, code, *sensitive = solution.outcomes[index].item()
+    first, sustained, through, floor, code, *flags = solution.outcomes[index].item()
     status, horizon = STATUSES[code], plan.max_steps
     if status is Status.NOT_REACHED and through != FOREVER:
         horizon = through
     intervals = {}
-    if solution.bounds:
-        early, late = (bound[index] for bound in solution.bounds)
+    if solution.intervals is not None:
+        ends = solution.intervals[index]
         judged = ENDPOINTS if plan.sustained and plan.max_steps is not None else ENDPOINTS[:1]
-        intervals = {f"{end}_interval": (_step(early[end]), _step(late[end])) for end in judged}
+        intervals = {f"{end}_interval": (_step(ends[end][0]), _step(ends[end][1])) for end in judged}
     return Endpoints(
         q=q,
         first=_step(first),
         sustained=_step(sustained),
         status=status,
         horizon=horizon,
-        first_sensitive=sensitive[0],
-        sustained_sensitive=sensitive[1],
+        first_sensitive=flags[0],
+        sustained_sensitive=flags[1],
+        still_crossing=flags[2],
+        floor_is_lower_bound=flags[3],
         floor=floor if status is Status.NEVER else None,
         **intervals,
     )

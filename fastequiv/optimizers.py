@@ -82,6 +82,7 @@ class Optimizer:
     ema: float = field(default=0.0, kw_only=True)
 
     rule: ClassVar[str]  # its function in csrc/rules.h
+    forgets: ClassVar[bool] = True  # whether its state can come to a steady level under noise
 
     def __post_init__(self) -> None:
         for name, value in self.__dict__.items():
@@ -100,6 +101,19 @@ class Optimizer:
     def linear(self) -> bool:
         """Whether its endpoints can be found for all time, without stepping."""
         return False
+
+    @property
+    def memory(self) -> float:
+        """The steps that its slowest average spans. Any setting just below 1 counts as one."""
+        settings = [value for name, value in self.arguments.items() if name != "lr"]
+        settings += self.arguments.get("betas", ())
+        return max((1 / (1 - v) for v in settings if isinstance(v, float) and v < 1), default=1.0)
+
+    @property
+    def momentum_setting(self) -> str | None:
+        """The name of the setting that averages its gradients, if that is above 0."""
+        settings = self.arguments | {"beta1": getattr(self, "beta1", self.arguments.get("beta1"))}
+        return next((name for name in ("momentum", "beta1") if settings.get(name)), None)
 
     @property
     def arguments(self) -> dict[str, Any]:
@@ -159,6 +173,17 @@ class SGD(Optimizer):
     @property
     def linear(self) -> bool:
         return self.schedule is None and self.ema == 0
+
+    @property
+    def gain(self) -> float:
+        """The part of a gradient that enters the momentum buffer, after the first step."""
+        return 1 - self.dampening if self.momentum else 1.0
+
+    @property
+    def edge(self) -> float:
+        """The rate times the curvature, decay included, above which a direction diverges."""
+        pull = 1 + 2 * self.momentum if self.nesterov else self.gain
+        return 2 * (1 + self.momentum) / max(pull, 1e-100)
 
 
 @_optimizer
@@ -228,6 +253,7 @@ class Adagrad(Optimizer):
     eps: float = 1e-10
 
     rule = "adagrad"
+    forgets = False
 
 
 BUILT_IN: dict[str, type[Optimizer]] = {

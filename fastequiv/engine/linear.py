@@ -5,7 +5,7 @@ from itertools import groupby
 import numpy as np
 from numpy.typing import NDArray
 
-from fastequiv.engine import skipping, stepping
+from fastequiv.engine import skipping, watching
 from fastequiv.engine.native import FOREVER, Records, fresh_marks
 from fastequiv.engine.outcomes import judged
 from fastequiv.engine.plan import Plan
@@ -66,9 +66,11 @@ def _step(stack: Stack, plan: Plan, questions: Records, transient_only: bool = F
 def _step_one(stack: Stack, sgd: SGD, plan: Plan, questions: Records, budget: int) -> Records:
     """Steps, and leaves to the search's higher precision whatever rounding put in doubt."""
     horizon = plan.horizon(sgd, stack.size)
-    [marks] = stepping.watch(stack, sgd, plan, questions, budget)
+    marks = watching.watch(stack, sgd, plan, questions, budget)
     outcomes = judged(marks, questions, horizon, plan.sustained)
     again = outcomes["first_sensitive"] | outcomes["sustained_sensitive"]
+    # Only the search can tell whether a run that has not settled crosses again.
+    again |= (outcomes["sustained"] >= 0) & (marks["through"] != FOREVER)
     if (outcomes["sustained" if plan.sustained else "first"] < 0).any():
         finest = questions[[questions["threshold"].argmin()]]
         marks["floor"] = skipping.outlooks(stack, finest, np.zeros(1, np.int64))["floor"]

@@ -66,7 +66,7 @@ def settings_of(optimizer: Optimizer) -> Records:
 
 def fresh_marks(count: int) -> Records:
     marks = np.empty(count, MARKS)
-    marks[:] = (-1, 0, -1, -1, 0, 0.0)
+    marks[:] = (-1, 0, 0, -1, -1, 0, 0.0, 0.0, 0.0)
     return marks
 
 

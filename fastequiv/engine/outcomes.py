@@ -13,7 +13,10 @@ OUTCOME = np.dtype(
         *((name, np.int64) for name in ("first", "sustained", "through")),
         ("floor", np.float64),
         ("status", np.int8),
-        *((name, np.bool_) for name in ("first_sensitive", "sustained_sensitive")),
+        ("first_sensitive", np.bool_),
+        ("sustained_sensitive", np.bool_),
+        ("still_crossing", np.bool_),
+        ("floor_is_lower_bound", np.bool_),
     ]
 )
 
@@ -24,7 +27,7 @@ def judged(marks: Records, questions: Records, horizon: int, sustained: bool) ->
     covered = (through >= horizon) & sustained
     stays = covered & crossed & (last_above < horizon)
     never = (marks["floor"] > questions["threshold"]) & (crossed | (through == FOREVER))
-    outcomes = np.empty(len(marks), OUTCOME)
+    outcomes = np.zeros(len(marks), OUTCOME)
     outcomes["first"], outcomes["through"], outcomes["floor"] = first, through, marks["floor"]
     outcomes["sustained"] = np.where(stays, last_above, -2) + 1
     status = outcomes["status"]
@@ -35,5 +38,9 @@ def judged(marks: Records, questions: Records, horizon: int, sustained: bool) ->
     status[stays] = STATUSES.index(Status.REACHED)
     doubted = marks["first_doubt"]
     outcomes["first_sensitive"] = (doubted >= 0) & (~crossed | (doubted <= first))
-    outcomes["sustained_sensitive"] = covered & (marks["last_doubt"] >= last_above)
+    # A last stay below q must be well beyond those from which the run came back.
+    is_brief = (horizon - last_above) / 2 <= marks["longest_dip"]
+    outcomes["still_crossing"] = stays & (through != FOREVER) & is_brief
+    in_doubt = covered & (marks["last_doubt"] >= last_above)
+    outcomes["sustained_sensitive"] = in_doubt | outcomes["still_crossing"]
     return outcomes

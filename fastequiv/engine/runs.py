@@ -85,6 +85,7 @@ def state_pointers(state: State) -> tuple[Any, ...]:
 class BuiltInRun:
     stack: Stack
     state: State  # its x is measured from the optimum
+    rounding: int = lib.FE_PLAIN
 
     def advance(self, factors: Floats | None, steps: int) -> Floats:
         settings, _, x, slots = state_pointers(self.state)
@@ -92,12 +93,20 @@ class BuiltInRun:
 
         def advance_part(begin: int, end: int, losses: Floats) -> None:
             clock = ffi.new("fe_clock *", before)
-            state = ffi.new("fe_state *", (settings, clock, x, slots))
+            state = ffi.new("fe_state *", (settings, clock, x, slots, self.rounding))
             lib.fe_advance(state, self.stack.pointer, begin, end, rates, steps, doubles(losses))
             if begin == 0:
                 self.state.clock[:] = clock.step, clock.correction1, clock.correction2
 
         return Parts(self.stack.size).total_loss(advance_part, steps)
+
+    def remainder(self) -> Stack:
+        """For SGD, the problem as it now stands."""
+        stack, x = self.stack, self.state.x[None]
+        buffer = self.state.slots if len(self.state.slots) else np.zeros_like(x)
+        return Stack(
+            stack.curvature, x, stack.initial_loss, stack.optimum, stack.multiplicity, buffer=buffer
+        )
 
 
 @dataclass(frozen=True)

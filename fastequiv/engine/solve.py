@@ -5,7 +5,7 @@ from dataclasses import dataclass
 import numpy as np
 
 from fastequiv.checks import Floats
-from fastequiv.engine import lanes, linear, stepping
+from fastequiv.engine import lanes, linear, sampling, stepping, watching
 from fastequiv.engine.native import SETTINGS, Records, settings_of
 from fastequiv.engine.outcomes import judged
 from fastequiv.engine.plan import Plan, most_steps, questions_for
@@ -16,7 +16,7 @@ from fastequiv.optimizers import Optimizer
 @dataclass(frozen=True)
 class Solution:
     outcomes: Records
-    bounds: tuple[Records, Records] | None = None  # from the 95% band around sampled noise
+    intervals: Records | None = None  # with sampled noise
 
 
 def batches(optimizer: Optimizer, plan: Plan, size: int) -> bool:
@@ -46,7 +46,8 @@ def solve(stack: Stack, optimizer: Optimizer, plan: Plan, q: Floats) -> Solution
     questions = questions_for(settings, q, plan.noise_scale)
     if optimizer.linear or (batches(optimizer, plan, stack.size) and len(q) <= lanes.LARGEST):
         return Solution(solve_batch(stack, optimizer, plan, questions))
+    if plan.samples(optimizer):
+        return Solution(*sampling.solve(stack, optimizer, plan, questions))
     horizon, sustained = plan.horizon(optimizer, stack.size), plan.judges_sustained(optimizer)
-    all_marks = stepping.watch(stack, optimizer, plan, questions)
-    outcomes, *bounds = (judged(marks, questions, horizon, sustained) for marks in all_marks)
-    return Solution(outcomes, (bounds[0], bounds[1]) if bounds else None)
+    marks = watching.watch(stack, optimizer, plan, questions)
+    return Solution(judged(marks, questions, horizon, sustained))

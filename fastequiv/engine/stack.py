@@ -1,6 +1,7 @@
 """Problems laid out for the kernels."""
 
 from collections.abc import Sequence
+from functools import cached_property
 from typing import Any
 from weakref import WeakKeyDictionary
 
@@ -13,7 +14,8 @@ from fastequiv.problem import Quadratic
 
 # Below this size a tree of quadrature rules saves nothing.
 COMPRESSIBLE = 512
-_ARRAYS = ("curvature", "start", "initial_loss", "optimum", "multiplicity", "noise")
+_MOST_COPIES = 1 << 14  # by which the sampling error is down to about 0.2%
+_ARRAYS = ("curvature", "start", "initial_loss", "optimum", "multiplicity", "noise", "buffer")
 
 
 class Stack:
@@ -27,14 +29,15 @@ class Stack:
         optimum: Floats | None = None,
         multiplicity: Floats | None = None,
         noise: Floats | None = None,
+        buffer: Floats | None = None,  # the momentum of a linear run that is under way
     ) -> None:
         self.size = curvature.shape[-1]
         self.curvature = np.ascontiguousarray(curvature)
         self.start = np.ascontiguousarray(start)
         self.initial_loss = np.ascontiguousarray(initial_loss)
-        self.optimum, self.multiplicity, self.noise = (
+        self.optimum, self.multiplicity, self.noise, self.buffer = (
             None if array is None else np.ascontiguousarray(array)
-            for array in (optimum, multiplicity, noise)
+            for array in (optimum, multiplicity, noise, buffer)
         )
         self._fields = {"size": self.size} | {n: doubles(getattr(self, n)) for n in _ARRAYS}
         self.pointer = ffi.new("fe_problems *", self._fields)
@@ -58,6 +61,10 @@ class Stack:
             rows("noise", 0.0),
         )
 
+    @cached_property
+    def sharpest(self) -> float:
+        return float(self.curvature.max())
+
     def row(self, index: int) -> "Stack":
         """One of the problems, as a stack of its own."""
         if len(self.initial_loss) == 1:
@@ -65,9 +72,22 @@ class Stack:
         arrays = {name: getattr(self, name) for name in _ARRAYS}
         return Stack(**{n: a[index : index + 1] for n, a in arrays.items() if a is not None})
 
+    def with_copies(self, times: int = 1) -> "Stack":
+        """For sampling noise: each entry as independent coordinates, `times` as many as it stands
+        for, which share its weight."""
+        if self.multiplicity is None and times == 1:
+            return self
+        weights = np.ones(self.size) if self.multiplicity is None else self.multiplicity[0]
+        scale = min(1.0, _MOST_COPIES / weights.sum())
+        copies = times * np.ceil(weights * scale).astype(np.int64)
+        arrays = {name: getattr(self, name) for name in ("curvature", "start", "optimum", "noise")}
+        arrays["multiplicity"] = (weights / copies)[None]
+        repeated = {name: a.repeat(copies, axis=1) for name, a in arrays.items() if a is not None}
+        return Stack(initial_loss=self.initial_loss, **repeated)
+
     def compressed(self) -> Any:
         """`pointer`, with the quadrature trees of a large problem, which are built once."""
-        if self.size < COMPRESSIBLE or len(self.initial_loss) > 1:
+        if self.size < COMPRESSIBLE or len(self.initial_loss) > 1 or self.buffer is not None:
             return self.pointer
         if self._compressed is None:
             weight = self.curvature

@@ -22,8 +22,7 @@ def reach(settings: Records, steps: Floats | float) -> Floats:
 
 def stability_edge(sgd: SGD) -> float:
     """The curvature above which it diverges."""
-    pull = 1 + 2 * sgd.momentum if sgd.nesterov else 1 - sgd.dampening * (sgd.momentum > 0)
-    edge = max(2 * (1 + sgd.momentum) / (sgd.lr * max(pull, 1e-100)) - sgd.weight_decay, 0)
+    edge = max(sgd.edge / sgd.lr - sgd.weight_decay, 0)
     with np.errstate(over="ignore"):
         return float(np.float64(edge) ** (1 / max(1 - sgd.preconditioner, 1e-9)))
 

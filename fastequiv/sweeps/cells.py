@@ -186,8 +186,8 @@ def _run_singly(cells: Cells, role: Role, stack: Stack, rows: Integers, q: Float
         plan, optimizer = job.plan_at(role, same.cell()), same.optimizer(role)
         solution = solve(stack.row(rows[chosen[0]]), optimizer, plan, q[chosen])
         outcomes[chosen] = solution.outcomes
-        for name, bound in zip(("low", "high"), solution.bounds or (), strict=False):
-            runs[name][chosen] = bound[job.endpoint]
+        if solution.intervals is not None:
+            runs["low"][chosen], runs["high"][chosen] = solution.intervals[job.endpoint].T
 
     each = list(cells.groups(*job.owned["problem"], *cells.optimizer_axes(role), "batch_size"))
     if stack.size < _FILLS_THE_CORES:

@@ -8,7 +8,13 @@ from typing import Any
 import numpy as np
 
 from fastequiv.checks import Floats
-from fastequiv.engine.jit.bridge import c_normals, c_update, flush_subnormals, restore_mode
+from fastequiv.engine.jit.bridge import (
+    c_jostle,
+    c_normals,
+    c_update,
+    flush_subnormals,
+    restore_mode,
+)
 from fastequiv.engine.jit.compiler import inlined, kernel
 
 BLOCK = 512  # coordinates that stay in the first-level cache for a whole round
@@ -73,7 +79,9 @@ def rule_update(
         e[j] += change(settings, t, factor, e[j] + optimum[j], gradient[j], slots, j)
 
 
-def advance(problem: Any, run: Any, begin: int, end: int, factors: Floats, losses: Floats) -> None:
+def advance(
+    problem: Any, run: Any, twin: bool, begin: int, end: int, factors: Floats, losses: Floats
+) -> None:
     """Steps coordinates [begin, end) under a user's rule, adding their loss to `losses`."""
     settings, clock, all_e, all_slots = run
     mode = flush_subnormals()
@@ -89,6 +97,8 @@ def advance(problem: Any, run: Any, begin: int, end: int, factors: Floats, losse
                 slots[row, j] = all_slots[row, first + j]
         for t in range(len(factors)):
             step, factor, loss = clock[0] + t + 1, factors[t], 0.0
+            if twin:
+                c_jostle(block[0].ctypes.data, block[2].ctypes.data, size, int(step) - 1)
             for j in range(size):
                 e = block[0, j]
                 e += change(settings, step, factor, e + block[2, j], block[1, j] * e, slots, j)
@@ -118,7 +128,7 @@ def sample(
     """Steps entries [begin, end), where entry i is replica i % replicas of coordinate
     i // replicas, with gradient noise and a moving average. Returns the clock afterwards."""
     settings, clock_before, all_e, all_slots = run
-    all_averages, keep, noise_scale, seed = extras
+    all_averages, keep, noise_scale, seed, twin = extras
     replicas, width = losses.shape[1], len(all_e)
     mode, clock = flush_subnormals(), np.empty(3)
     for first in range(begin, end, BLOCK):
@@ -136,6 +146,8 @@ def sample(
                 slots[row, i] = all_slots[row, first + i]
         clock[0], clock[1], clock[2] = clock_before[0], clock_before[1], clock_before[2]
         for t in range(len(factors)):
+            if twin:
+                c_jostle(e.ctypes.data, optimum.ctypes.data, size, int(clock[0]))
             if noise_scale:
                 c_normals(seed, int(clock[0]) * width + first, gradient.ctypes.data, size)
             for i in range(size):

@@ -18,6 +18,8 @@ from fastequiv.engine.jit.loops import add_in_any_order, entry
 E, V, A, D_E, D_V, D_A, V_ON_E, A_ON_E, A_ON_V = ROWS = range(9)
 _BLOCK = 256
 _TINY = 1e-300  # a variance of zero explains nothing, instead of giving 0 / 0
+# A mean is kept this far from 0, for the reasons in csrc/rounding.h.
+_FAINTEST, _TWINS_FAINTEST = 1e-250, 1e-220
 
 Triple = tuple[float, float, float]
 
@@ -68,10 +70,10 @@ def _step_covariance(step: Any, s: Floats, j: int, noise: float, keep: float) ->
 def advance_moments(
     problem: Any, sgd: Any, state: Floats, begin: int, end: int, steps: Any, losses: Floats
 ) -> None:
-    mu, nesterov, decay, keep, noise_scale = sgd
+    mu, nesterov, decay, keep, noise_scale, twin = sgd
     rates, gains = steps
     mode = flush_subnormals()
-    s, fixed = np.zeros((len(state), _BLOCK)), np.zeros((4, _BLOCK))
+    s, fixed = np.zeros((len(state), _BLOCK)), np.zeros((5, _BLOCK))
     for first in range(begin, end, _BLOCK):
         size = min(_BLOCK, end - first)
         for j in range(size):
@@ -79,6 +81,8 @@ def advance_moments(
             fixed[0, j], fixed[1, j] = curvature + decay, decay * entry(problem.optimum, first + j)
             fixed[2, j] = noise_scale * entry(problem.noise, first + j)
             fixed[3, j] = 0.5 * curvature * entry(problem.multiplicity, first + j)
+            rounding = _TWINS_FAINTEST + 2.0**-47 * abs(entry(problem.optimum, first + j))
+            fixed[4, j] = rounding if twin else _FAINTEST
             for row in range(len(state)):
                 s[row, j] = state[row, first + j]
         for t in range(len(rates)):
@@ -88,6 +92,7 @@ def advance_moments(
             for j in range(size):
                 step = fixed[0, j], mu, gain, from_v, from_g, keep
                 e, v, a = _moved(step, s[E, j], s[V, j], s[A, j], fixed[1, j])
+                e = np.copysign(fixed[4, j], e) if 0 < abs(e) < fixed[4, j] else e
                 s[E, j], s[V, j], s[A, j] = e, v, a
                 loss = add_in_any_order(loss, fixed[3, j] * a * a)
             for j in range(size if noise_scale else 0):

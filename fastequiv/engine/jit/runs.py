@@ -7,6 +7,7 @@ import numpy as np
 from fastequiv.checks import Floats
 from fastequiv.engine.jit import loops, moments
 from fastequiv.engine.jit.rule_kernels import kernels_for
+from fastequiv.engine.native import lib
 from fastequiv.engine.plan import Plan
 from fastequiv.engine.runs import Parts, Run, start_state
 from fastequiv.engine.stack import Stack
@@ -42,21 +43,21 @@ def _state(optimizer: Optimizer, x: Floats) -> tuple[Any, ...]:
     return optimizer.values, np.zeros(3), x, np.zeros((optimizer.definition.slots, len(x)))
 
 
-def _or_ones(factors: Floats | None, steps: int) -> Floats:
-    return np.ones(steps) if factors is None else factors
+def _or_ones(factors: Floats | None, steps: int, twin: bool = False) -> Floats:
+    rates = np.ones(steps) if factors is None else factors
+    return rates * lib.fe_twin_factor if twin else rates
 
 
 class RuleRun:
-    def __init__(self, stack: Stack, optimizer: RuleOptimizer, start: Floats) -> None:
-        self.kernel = kernels_for(optimizer.definition).advance
-        self.problem, self.state = _columns(stack), _state(optimizer, start)
+    def __init__(self, stack: Stack, optimizer: RuleOptimizer, twin: bool) -> None:
+        self.kernel, self.twin = kernels_for(optimizer.definition).advance, twin
+        self.problem, self.state = _columns(stack), _state(optimizer, stack.start[0].copy())
         self.parts = Parts(stack.size)
 
     def advance(self, factors: Floats | None, steps: int) -> Floats:
-        rates = _or_ones(factors, steps)
+        run, rates = (self.problem, self.state, self.twin), _or_ones(factors, steps, self.twin)
         losses = self.parts.total_loss(
-            lambda begin, end, out: self.kernel(self.problem, self.state, begin, end, rates, out),
-            steps,
+            lambda begin, end, out: self.kernel(*run, begin, end, rates, out), steps
         )
         self.state[1][0] += steps
         return losses
@@ -75,19 +76,21 @@ class RuleDrift:
 
 
 class SampledRun:
-    def __init__(self, stack: Stack, optimizer: Optimizer, plan: Plan, start: Floats) -> None:
+    def __init__(self, stack: Stack, optimizer: Optimizer, plan: Plan, twin: bool) -> None:
+        self.optimizer, self.twin = optimizer, twin
         self.kernel = loops.sample_built_in
         if isinstance(optimizer, RuleOptimizer):
             self.kernel = kernels_for(optimizer.definition).sample
         self.replicas = plan.replicas if plan.samples(optimizer) else 1
-        start = start.repeat(self.replicas)
+        start = stack.start[0].repeat(self.replicas)
         averages = start.copy() if optimizer.ema else np.empty(0)
         self.problem, self.state = _columns(stack), _state(optimizer, start)
-        self.extras = averages, optimizer.ema, plan.noise_scale, plan.seed
+        self.extras = averages, optimizer.ema, plan.noise_scale, plan.seed, twin
+        self.slots_seen: Floats | float = 0.0
         self.parts = Parts(len(start))
 
     def advance(self, factors: Floats | None, steps: int) -> Floats:
-        rates, clocks = _or_ones(factors, steps), []
+        rates, clocks = _or_ones(factors, steps, self.twin), []
 
         def advance_part(begin: int, end: int, losses: Floats) -> None:
             run = self.problem, self.state, self.extras
@@ -97,31 +100,71 @@ class SampledRun:
         self.state[1][:] = clocks[0]
         return losses if self.replicas > 1 else losses[:, 0]
 
+    def errors(self) -> Floats:
+        """What the loss is measured at, less the optimum: a column for each replica."""
+        measured: Floats = self.extras[0] if self.optimizer.ema else self.state[2]
+        return measured.reshape(-1, self.replicas)
+
+    def is_ageless(self) -> bool:
+        """Whether the update will be the same at any later step. A user's rule may use the step
+        number, or keep a sum that only grows from one call of this to the next."""
+        if not isinstance(self.optimizer, RuleOptimizer):
+            return True
+        before, self.slots_seen = self.slots_seen, self.state[3].copy()
+        for change in self.slots_seen - before:
+            if change.min() >= 0 < change.max():
+                return False
+        traces = []
+        for step in (self.state[1][0], 1e15):
+            drift = RuleDrift(self.optimizer, np.geomspace(1e-3, 1e3, 7))
+            drift.state[1][0] = step
+            traces.append(drift.advance(None, 64))
+        return np.allclose(traces[0], traces[1], rtol=0.01, atol=0)
+
 
 class MomentRun:
-    def __init__(self, stack: Stack, sgd: SGD, plan: Plan, start_factor: float) -> None:
-        self.problem, self.sgd, self.started = _columns(stack), sgd, False
-        noise_scale = plan.noise_scale * start_factor
-        self.settings = sgd.momentum, sgd.nesterov, sgd.weight_decay, sgd.ema, noise_scale
+    def __init__(self, stack: Stack, sgd: SGD, plan: Plan, twin: bool) -> None:
+        self.stack, self.problem, self.sgd = stack, _columns(stack), sgd
+        self.twin, self.started = twin, False
+        self.settings = sgd.momentum, sgd.nesterov, sgd.weight_decay, sgd.ema, plan.noise_scale, twin
         self.state = np.zeros((len(moments.ROWS), stack.size))
-        self.state[[moments.E, moments.A]] = stack.start[0] * start_factor
+        self.state[[moments.E, moments.A]] = stack.start[0]
         self.parts = Parts(stack.size)
 
     def advance(self, factors: Floats | None, steps: int) -> Floats:
-        gains = np.full(steps, 1 - self.sgd.dampening if self.sgd.momentum else 1.0)
+        gains = np.full(steps, self.sgd.gain)
         if not self.started:
             gains[0], self.started = 1.0, True
         run = self.problem, self.settings, self.state
-        table = self.sgd.lr * _or_ones(factors, steps), gains
+        table = self.sgd.lr * _or_ones(factors, steps, self.twin), gains
         return self.parts.total_loss(
             lambda begin, end, out: moments.advance_moments(*run, begin, end, table, out), steps
         )
 
+    def remainder(self) -> Stack:
+        """The problem as it now stands. The covariance so far becomes two more directions for each
+        coordinate, which decay like the mean."""
+        stack, state = self.stack, self.state
+        spread, nothing = np.sqrt(state[moments.D_E]), np.zeros(stack.size)
 
-def start_compiled_run(stack: Stack, optimizer: Optimizer, plan: Plan, start_factor: float) -> Run:
+        def on_the_mean(values: Floats | None) -> Floats | None:
+            return None if values is None else np.r_[values[0], nothing, nothing][None]
+
+        buffers = state[moments.V], spread * state[moments.V_ON_E], np.sqrt(state[moments.D_V])
+        return Stack(
+            np.tile(stack.curvature, 3),
+            np.r_[state[moments.E], spread, nothing][None],
+            stack.initial_loss,
+            on_the_mean(stack.optimum),
+            None if stack.multiplicity is None else np.tile(stack.multiplicity, 3),
+            on_the_mean(stack.noise),
+            np.concatenate(buffers)[None],
+        )
+
+
+def start_compiled_run(stack: Stack, optimizer: Optimizer, plan: Plan, twin: bool) -> Run:
     if isinstance(optimizer, SGD):
-        return MomentRun(stack, optimizer, plan, start_factor)
-    start = stack.start[0] * start_factor
+        return MomentRun(stack, optimizer, plan, twin)
     if isinstance(optimizer, RuleOptimizer) and plan.batch_size is None and not optimizer.ema:
-        return RuleRun(stack, optimizer, start)
-    return SampledRun(stack, optimizer, plan, start)
+        return RuleRun(stack, optimizer, twin)
+    return SampledRun(stack, optimizer, plan, twin)
