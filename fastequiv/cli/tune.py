@@ -20,14 +20,14 @@ from fastequiv.problem import Quadratic
     metavar="NAME",
     multiple=True,
     default=["SGD"],
-    help="One to tune, such as adam or 'SGD(momentum=0.9)'; repeat for several. Its momentum is "
-    "tuned too, if it has any.  [default: SGD]",
+    help="One to tune, such as adam or 'SGD(momentum=0.9)'; repeat for several. Its momentum or "
+    "beta1 is tuned too, if it has any.  [default: SGD]",
 )
 @click.option("--lr", type=options.NUMBERS, help="Rates to try, instead of a search.")
 @click.option("--momentum", type=options.NUMBERS, help="Momenta to try.")
 @options.run
 @click.option("--batch-sizes", type=options.NUMBERS, help="Tune at each of these batch sizes.")
-@click.option("--endpoint", type=click.Choice(ENDPOINTS), help="[default: as in compare]")
+@click.option("--endpoint", type=click.Choice(ENDPOINTS), help="[default: sustained]")
 @options.plot
 @options.as_json
 def tune(
@@ -57,8 +57,7 @@ def tune(
         with output.showing_steps():
             results = [tuning.tune(problem, optimizer, **run) for optimizer in optimizers]
         if as_json:
-            names = ("optimizer", "steps", "settings", "endpoint")
-            return output.print_json([{n: getattr(one, n) for n in names} for one in results])
+            return output.print_json([result.to_dict() for result in results])
         for result in results:
             output.print_table(result.table())
         return

@@ -11,6 +11,7 @@ from numpy.typing import ArrayLike
 from fastequiv import checks
 from fastequiv.checks import InputError
 from fastequiv.display import Table, Tabular, count
+from fastequiv.endpoints import Endpoint
 from fastequiv.engine import threads
 from fastequiv.engine.plan import BATCH_SIZE, Plan
 from fastequiv.optimizers import Optimizer, check_optimizer
@@ -21,8 +22,17 @@ from fastequiv.tuning.tuner import Tuner
 
 @dataclass(frozen=True, repr=False)
 class BatchSizeStudy(Tabular):
-    best: pd.DataFrame  # a row for each optimizer and batch size: the steps, and the settings
-    critical: dict[str, float | None]  # None if the sizes tried do not lie on both sides of it
+    """Tuned steps against batch size.
+
+    Attributes:
+        best: A row for each optimizer and batch size, with the steps and the settings, and under
+            sampled noise a 95% interval.
+        critical: Each optimizer's critical batch size; None if the sizes tried do not lie on both
+            sides of it.
+    """
+
+    best: pd.DataFrame
+    critical: dict[str, float | None]
 
     def to_dict(self) -> dict[str, Any]:
         rows = self.best.astype(object).where(self.best.notna(), None)
@@ -44,13 +54,34 @@ def tune_batch_sizes(
     optimizers: Optimizer | Sequence[Optimizer] | Mapping[str, Optimizer],
     batch_sizes: ArrayLike,
     q: float | None = None,
-    **options: Any,
+    *,
+    over: Mapping[str, Any] | None = None,
+    target: float | None = None,
+    endpoint: Endpoint | None = None,
+    max_steps: int | None = None,
+    replicas: int = 32,
+    seed: int = 0,
 ) -> BatchSizeStudy:
-    """Tunes each optimizer at each batch size. `options` are those of `tune`; an axis of `over`
-    applies to the optimizers that have it, and "momentum" only to those that use some.
+    """Tunes each optimizer at each batch size.
 
     The critical batch size is the fewest examples that reach the target over the fewest steps:
     there, perfect scaling would meet the large-batch limit.
+
+    Args:
+        problem: A quadratic with noise.
+        optimizers: One or several, or a dict of them by label.
+        batch_sizes: The numbers of examples in a gradient to try.
+        q: The fraction of the initial loss to reach.
+        over: As in `tune`. An axis applies to the optimizers that have it, and "momentum" only to
+            those that use some.
+        target: The loss to reach, instead of `q`.
+        endpoint: As in `tune`.
+        max_steps: As in `tune`.
+        replicas: The number of runs to average, where noise is sampled.
+        seed: The seed of sampled noise.
+
+    Returns:
+        The best steps and settings at each size, and each optimizer's critical batch size.
     """
     if not isinstance(optimizers, Mapping):
         listed = optimizers if isinstance(optimizers, Sequence) else [optimizers]
@@ -59,8 +90,11 @@ def tune_batch_sizes(
         optimizers = {_label(one): one for one in listed}
         if len(optimizers) < len(listed):
             raise InputError("two optimizers differ only in what is tuned; give each just once")
+    if not optimizers:
+        raise InputError("optimizers must hold at least one optimizer, got none")
     sizes = np.unique(checks.numbers("batch_sizes", batch_sizes, BATCH_SIZE))
-    over = dict(options.pop("over", None) or {})
+    checks.instance("over", over or {}, Mapping, "{'lr': [0.01, 0.1]}")
+    over, plan = dict(over or {}), Plan(max_steps, False, replicas=replicas, seed=seed)
     for one in optimizers.values():
         Plan(batch_size=sizes[0]).check(problem, one)
     for name in over:
@@ -71,13 +105,14 @@ def tune_batch_sizes(
         own = {name: values for name, values in over.items() if name in settings_named(one)}
         if len(optimizers) > 1 and not one.arguments.get("momentum"):
             own.pop("momentum", None)
-        tuner, found = Tuner(problem, one, q, own, **options), []
+        tuner, found = Tuner(problem, one, q, target, own, endpoint, plan), []
         for size in sizes[::-1].tolist():
             with threads.reporting(None):
                 tuned = tuner.at(size)
-            found.append(
-                {"optimizer": label, "batch_size": size, "steps": tuned.steps, **tuned.settings}
-            )
+            row = {"optimizer": label, "batch_size": size, "steps": tuned.steps, **tuned.settings}
+            if tuned.interval:
+                row["interval_low"], row["interval_high"] = tuned.interval
+            found.append(row)
             threads.checkpoint(len(rows) + len(found), len(sizes) * len(optimizers))
         rows += found[::-1]
     best = pd.DataFrame(rows).astype({"steps": "Int64"})
