@@ -1,6 +1,7 @@
 """Validation of users' values. Every message names the argument, the value and what is allowed."""
 
 import math
+import re
 import reprlib
 from collections.abc import Collection
 from dataclasses import dataclass
@@ -47,7 +48,10 @@ def shown(value: object) -> str:
 
 
 def number(name: str, value: Any, allowed: Interval) -> float:
+    """Also accepts an array or a tensor of one element, as torch does for a rate."""
     try:
+        if set(getattr(value, "shape", ())) == {1} and not _is_masked(value):
+            value = value.item()
         is_scalar = not isinstance(value, str | bytes | bool | complex) and not np.ndim(value)
         result = float(value) if is_scalar else math.nan
     except (TypeError, ValueError, OverflowError):
@@ -81,6 +85,15 @@ def choice(name: str, value: Any, allowed: Collection[str]) -> str:
             + suggestion(value, allowed)
         )
     return value
+
+
+def ungrouped(name: str, text: str) -> None:
+    """In a written list, `1,024` would pass for 1 and 24, and `0,01` for 0 and 1."""
+    if found := re.search(r"\d+[,\s]0\d+", text):
+        raise InputError(
+            f"{name} holds {found[0]!r}, which looks like one number; write numbers like 1024 "
+            "and 0.01, since commas and spaces separate them"
+        )
 
 
 def suggestion(word: object, known: Collection[str]) -> str:

@@ -95,9 +95,14 @@ class RuleOptimizer(Optimizer):
 def rule(function: Callable[..., Any]) -> Rule:
     """Turns an update rule for one coordinate into an optimizer, which Numba compiles on first use.
 
-    The positional parameters are the weight `x`, its gradient `g` and any number of state values,
-    which start at 0. The keyword-only ones are hyperparameters, `lr` among them; one named `t`
-    receives the step number, from 1. Return the change to `x`, then the new state values.
+    Args:
+        function: Its positional parameters are the weight `x`, its gradient `g` and any number of
+            state values, which start at 0. Each is one number, so a sum or a norm over them is
+            refused. The keyword-only ones are hyperparameters, `lr` among them; one named `t`
+            receives the step number, from 1. It returns the change to `x`, then the new state.
+
+    Returns:
+        A `Rule`: call it with hyperparameters to get an optimizer.
 
     >>> @rule
     ... def Clipped(x, g, *, lr=0.1, limit=1.0):

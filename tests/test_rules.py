@@ -2,7 +2,9 @@ import os
 import subprocess
 import sys
 import textwrap
+import types
 
+import numba
 import numpy as np
 import pytest
 
@@ -93,6 +95,80 @@ def test_a_rule_must_return_its_state():
         fe.steps_to(PROBLEM, Forgetful(), 0.1)
 
 
+TABLE = np.array([0.25, 0.75])
+average = np.mean
+
+
+def length(vector):
+    return np.sqrt(np.sum(vector * vector))
+
+
+def norm(a, b):
+    return np.hypot(a, b)
+
+
+library = types.ModuleType("library")
+library.length = numba.njit(length)
+
+
+def rule_returning(expression, folder):
+    source = f"def Mine(x, g, *, t, lr=0.25):\n    total = np.sum\n    return -lr * ({expression})"
+    (folder / "mine.py").write_text(source)
+    scope = dict(globals())
+    exec(compile(source, folder / "mine.py", "exec"), scope)
+    return fe.rule(scope["Mine"])
+
+
+@pytest.mark.parametrize(
+    "expression",
+    [
+        "g / np.sqrt(np.sum(g * g))",
+        "g - np.mean(g)",
+        "g - average(g)",
+        "g / total(g)",
+        "g / np.linalg.norm(g)",
+        "g / np.dot(g, g)",
+        "g / np.inner(g, g)",
+        "g / (g @ g)",
+        "g / np.max(np.abs(g))",
+        "g / np.min(x, 0)",
+        "g / max(g)",
+        "g / np.std(g)",
+        "g / (g * g).sum()",
+        "g / np.add.reduce(g)",
+        "g / len(g)",
+        "g / x.size",
+        "g / np.size(x)",
+        "g * np.any(g > 0)",
+        "g / np.abs(np.array([g])).max()",
+        "g / np.linalg.norm(np.atleast_1d(g))",
+        "g if t < 1e9 else np.sum(g)",
+        "g / length(g)",
+        "g / library.length(g)",
+    ],
+)
+def test_a_reduction_is_refused_with_its_line(expression, tmp_path):
+    with pytest.raises(fe.InputError, match="a rule sees one coordinate") as raised:
+        fe.steps_to(PROBLEM, rule_returning(expression, tmp_path)(), 0.1)
+    line = "np.sum(vector * vector)" if "length" in expression else expression
+    assert line in str(raised.value).splitlines()[-1]
+
+
+@pytest.mark.parametrize(
+    "expression",
+    [
+        "min(g, 0.5) + max(g, x, 3.0) + np.maximum(g, 2.0) + norm(g, x)",
+        "g * np.sum(TABLE) / len(TABLE) + (TABLE * g).max() + TABLE.size",
+        "max((g, 3 * x)) + sum((g, x)) + length(np.array([g, x])) + library.length(TABLE)",
+        "np.clip(g, -0.5, 0.5) + np.clip(g, 2, None) + np.clip(g, a_min=None, a_max=0.25)",
+    ],
+)
+def test_what_is_no_reduction_over_coordinates_runs(expression, tmp_path):
+    mine = rule_returning(expression, tmp_path)
+    expected = (1 + mine.function(1.0, 1.0, t=1)) ** 2
+    assert fe.loss_curve(fe.Quadratic(1), mine(), 1)[1] == pytest.approx(expected, rel=1e-14)
+
+
 def test_a_bad_signature_or_argument_is_refused():
     with pytest.raises(ValueError, match="must have the form"):
         fe.rule(lambda x, g, lr=0.1: -lr * g)
@@ -168,3 +244,30 @@ def test_a_changed_closure_takes_effect_at_once():
 
     for scale in (1.0, 2.0):
         assert fe.loss_curve(fe.Quadratic(1), Scaled(), 1)[1] == (1 - scale / 4) ** 2
+
+
+def test_without_the_compiler_the_refusal_names_the_setting(tmp_path):
+    script = """
+    import fastequiv as fe
+    noisy = fe.Quadratic(1, noise=1)
+    for call in (
+        lambda: fe.steps_to(noisy, fe.Lion(), 0.5),
+        lambda: fe.equivalent_time(fe.Lion(), 5, grad=1),
+        lambda: fe.steps_to(noisy, fe.Adam(0.1), 0.5, batch_size=4),
+        lambda: fe.steps_to(noisy, fe.SGD(0.1, ema=0.5), 0.5),
+    ):
+        try:
+            call()
+        except fe.InputError as error:
+            print(str(error).split()[0])
+    """
+    assert run_script(tmp_path, script, NUMBA_DISABLE_JIT="1")[0] == ["NUMBA_DISABLE_JIT"] * 4
+
+
+@pytest.mark.parametrize("kind", [fe.SGD, fe.Lion])
+def test_a_rate_may_be_an_array_or_a_tensor_of_one_element(kind):
+    assert kind(np.array([0.5])) == kind(0.5)
+    with pytest.raises(fe.InputError, match="lr"):
+        kind(np.array([0.5, 0.5]))
+    torch = pytest.importorskip("torch")
+    assert kind(torch.tensor([0.5], requires_grad=True)) == kind(0.5)

@@ -12,6 +12,8 @@ from weakref import WeakKeyDictionary
 import numba
 from numba.core import event
 
+from fastequiv.checks import InputError
+
 _labels: WeakKeyDictionary[Any, str] = WeakKeyDictionary()
 
 
@@ -24,6 +26,15 @@ def _sources_digest() -> bytes:
     return hashlib.sha256(repr(users).encode()).digest()
 
 
+def require_compiler(*_: Any) -> None:
+    """Kernels call C by symbol, so they cannot run as plain Python."""
+    if numba.config.DISABLE_JIT:
+        raise InputError(
+            "NUMBA_DISABLE_JIT is set, but rules, noise, ema and the sphere's simulator need "
+            "Numba's compiler; unset it. To debug a rule, call its .function with numbers"
+        )
+
+
 def inlined(function: Callable[..., Any], **options: Any) -> Any:
     """A helper for kernels. NumPy's rules for division let loops vectorise."""
     return numba.njit(function, error_model="numpy", forceinline=True, **options)
@@ -34,6 +45,8 @@ def kernel(label: str, identity: str = "") -> Callable[[Callable[..., Any]], Any
     which the cache cannot see."""
 
     def compile_lazily(function: Callable[..., Any]) -> Any:
+        if numba.config.DISABLE_JIT:
+            return require_compiler  # refuses the call, and not the import
         digest = hashlib.sha256(_sources_digest() + identity.encode()).hexdigest()[:20]
         function.__qualname__ = f"{function.__name__}_{digest}"  # names the cache's files
         compiled = numba.njit(function, nogil=True, error_model="numpy")

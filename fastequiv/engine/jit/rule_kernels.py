@@ -5,8 +5,10 @@ from typing import Any
 
 from numba import types
 
+from fastequiv.checks import Floats
 from fastequiv.engine.jit import loops
 from fastequiv.engine.jit.compiler import inlined, kernel
+from fastequiv.engine.jit.one_coordinate import RuleCompiler
 from fastequiv.engine.jit.user_code import CompileError, fingerprint, jitted, place_of, result_type
 from fastequiv.rules import Rule
 
@@ -14,7 +16,7 @@ from fastequiv.rules import Rule
 class RuleKernels:
     def __init__(self, rule: Rule, identity: str) -> None:
         self.rule, self.identity = rule, identity
-        self.function = jitted(rule.function)
+        self.function = jitted(rule.function, pipeline_class=RuleCompiler)
         self.change = inlined(_adapter(rule, self.function))
         self.update = inlined(loops.specialised(loops.rule_update, change=self.change))
 
@@ -57,6 +59,22 @@ class RuleKernels:
     @cached_property
     def sample(self) -> Any:
         return self._kernel(loops.sample)
+
+    @cached_property
+    def probe(self) -> Any:
+        return self._kernel(_probe)
+
+
+change: Any = None  # `loops.specialised` puts the rule here
+
+
+def _probe(settings: Any, t: float, factor: float, gradient: Floats, state: Floats) -> None:
+    """Replaces x, which is the first row of `state`, and the slots by what a step adds to them."""
+    slots = state[1:].copy()
+    for j in range(len(gradient)):
+        state[0, j] = change(settings, t, factor, state[0, j], gradient[j], slots, j)
+        for row in range(len(slots)):
+            state[row + 1, j] = slots[row, j] - state[row + 1, j]
 
 
 def _adapter(rule: Rule, function: Any) -> Any:

@@ -12,7 +12,7 @@ import numpy as np
 from numba.core.errors import NumbaError, UnsupportedBytecodeError
 
 from fastequiv.checks import InputError
-from fastequiv.engine.jit.compiler import inlined
+from fastequiv.engine.jit.compiler import inlined, require_compiler
 
 _KNOWN_TO_NUMBA = {"numpy", "numba", "scipy", *sys.stdlib_module_names}
 
@@ -68,18 +68,28 @@ def fingerprint(function: Any) -> str:
     return digest.hexdigest()
 
 
-def jitted(function: Any, _done: dict[Any, Any] | None = None) -> Any:
+def jitted(function: Any, _done: dict[Any, Any] | None = None, **options: Any) -> Any:
     """A compiled copy that takes keyword-only parameters by position. The Python functions that
-    it calls are compiled too."""
+    it calls are compiled too, with the same `options` for Numba."""
+    require_compiler()
     function = getattr(function, "py_func", function)
     done = {} if _done is None else _done
     if function in done:
         return done[function]
+    names = set(_names(function.__code__))
 
-    def prepared(value: Any) -> Any:
+    def prepared(value: Any, within: tuple[ModuleType, ...] = ()) -> Any:
         inner = getattr(value, "py_func", value)
-        is_helper = isinstance(inner, FunctionType) and not _is_library(inner)
-        return jitted(inner, done) if is_helper else value
+        if isinstance(inner, FunctionType) and not _is_library(inner):
+            return jitted(inner, done, **options)
+        if isinstance(value, ModuleType) and not _is_library(value) and value not in within:
+            module, members = ModuleType(value.__name__), vars(value)
+            used = {
+                name: prepared(members[name], (*within, value)) for name in names & set(members)
+            }
+            vars(module).update(members | used)
+            return module
+        return value
 
     # Loading from the cache imports the function's module, which a user's file may not allow.
     code, scope = function.__code__, function.__globals__ | {"__name__": __name__}
@@ -88,8 +98,8 @@ def jitted(function: Any, _done: dict[Any, Any] | None = None) -> Any:
         code = code.replace(co_argcount=positional, co_kwonlyargcount=0)
     cells = tuple(CellType() for _ in code.co_freevars)
     copy = FunctionType(code, scope, function.__name__, function.__defaults__, cells)
-    done[function] = inlined(copy)
-    scope.update({name: prepared(scope[name]) for name in _names(code) if name in scope})
+    done[function] = inlined(copy, **options)
+    scope.update({name: prepared(scope[name]) for name in names if name in scope})
     for cell, original in zip(cells, function.__closure__ or (), strict=True):
         cell.cell_contents = prepared(original.cell_contents)
     return done[function]
