@@ -1,6 +1,7 @@
 """Optimizers written as text, the way they print: `SGD(lr=0.1, momentum=0.9)`."""
 
 import ast
+import inspect
 import re
 from collections.abc import Callable
 from pathlib import Path
@@ -17,8 +18,19 @@ _NOTATION = re.compile(r"(?:(?P<file>.+\.py):)?(?P<name>\w+)\s*(?P<call>\(.*\))?
 
 def parse_optimizer(text: str, folder: Path = Path(), **changes: Any) -> Optimizer:
     """A name in any letter case, or `file.py:Name` for a rule of your own, with or without
-    arguments in brackets. Only that file is run; the arguments must be literals."""
+    arguments in brackets. Only that file is run; the arguments must be literals.
+
+    Args:
+        text: The optimizer as it prints.
+        folder: Where a relative `file.py` is.
+        **changes: Settings that replace those in the text.
+
+    Returns:
+        The optimizer.
+    """
     written = _NOTATION.fullmatch(text.strip()) if isinstance(text, str) else None
+    if written and written["call"]:
+        checks.ungrouped("the optimizer", written["call"])
     try:
         call = ast.parse(f"f{written['call'] or '()'}", mode="eval").body if written else None
         if not written or not isinstance(call, ast.Call) or not isinstance(call.func, ast.Name):
@@ -39,7 +51,11 @@ def parse_optimizer(text: str, folder: Path = Path(), **changes: Any) -> Optimiz
         spelt = {name.lower(): name for name in _KINDS}.get(written["name"].lower())
         kind = _KINDS[checks.choice("optimizer", spelt or written["name"], _KINDS)]
     try:
-        return kind(*positional, **named | changes)
+        # Every argument goes by name, so that a change replaces one that was given by position.
+        written_out = inspect.signature(kind).bind_partial(*positional).arguments
+        if twice := written_out.keys() & named.keys():
+            raise TypeError(f"{min(twice)} is given twice")
+        return kind(**written_out | named | changes)
     except TypeError as error:
         raise InputError(f"{text}: {error}") from None
 

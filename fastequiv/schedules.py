@@ -103,6 +103,7 @@ def parse(text: str) -> Schedule:
     """A schedule as it prints, such as `cosine(1000, warmup=100)` or `[1, 0.1]`."""
     import ast
 
+    checks.ungrouped("schedule", text)
     try:
         tree = ast.parse(text.strip(), mode="eval").body
         if isinstance(tree, ast.Call) and isinstance(tree.func, ast.Name):

@@ -2,10 +2,11 @@ import json
 import subprocess
 import sys
 
+import click
 import pytest
 
 import fastequiv as fe
-from fastequiv.cli import COMMANDS
+from fastequiv.cli import COMMANDS, options
 from fastequiv.notation import parse_optimizer
 
 TWO = "--curvature 0.001,0.5 --share 0.02,0.98 --lr 0.1 --momentum 0.9 --q 0.01"
@@ -81,6 +82,16 @@ def test_the_study_reproduces_every_condition(as_json):
         ("steps --curvature 1 --q 0.5 --optimizer adam --momentum 0.9", "no argument momentum"),
         ("steps --curvature 1 --q 0.5 --optimizer SGD(open(1))", "must be written like"),
         ("compare --curvature 1 --q 0.5 --plot missing/folder.png", "no folder"),
+        ("tune --curvature 1 --noise 1 --q 0.5 --batch-sizes 16,1,024", "'1,024'"),
+        ("tune --curvature 1 --noise 1 --q 0.5 --batch-sizes 16,1,000", "'1,000'"),
+        ("tune --curvature 1 --noise 1 --q 0.5 --batch-sizes 256,4,096", "'4,096'"),
+        ("tune --curvature 1 --noise 1 --q 0.5 --batch-sizes 256,8,192", "part of a number"),
+        ("tune --curvature 1 --q 0.5 --lr 0,01", "--lr holds '0,01'"),
+        ("steps --curvature 1,5;2,5 --q 0.5", "part of a number"),
+        ("steps --power-law 1,000 --q 0.5", "--power-law"),
+        ("steps --curvature 1 --q 0.5 --schedule cosine(10,000)", "'10,000'"),
+        ("steps --curvature 1 --q 0.5 --optimizer SGD(schedule=step([1,000]))", "'1,000'"),
+        ("steps --curvature 1 --q 0.5 --optimizer SGD(0.1,lr=0.2)", "lr is given twice"),
         ("predict --t0 1.5", "t0"),
         ("nonsense", "nonsense"),
     ],
@@ -89,6 +100,18 @@ def test_bad_input_is_one_line(cli, line, words):
     status, out, err = cli(*line.split())
     assert (status, out, err.count("\n")) == (2, "", 1)
     assert words in err
+
+
+@pytest.mark.parametrize("text", ["1,100,1000", "16,128,512", "64,16,256", "500,100", "90 8 192"])
+def test_plain_lists_are_not_taken_for_grouped_digits(text):
+    expected = [float(part) for part in text.replace(",", " ").split()]
+    assert options.SIZES.convert(text, click.Option(["--sizes"]), None) == expected
+
+
+def test_an_option_replaces_an_argument_given_by_position(as_json):
+    assert as_json("steps --curvature 1 --optimizer SGD(0.1) --lr 0.2 --q 0.5")["first"] == 2
+    assert parse_optimizer("SGD(0.1, 0.9)", lr=0.2) == fe.SGD(0.2, 0.9)
+    assert parse_optimizer("lion(0.1)", lr=0.2) == fe.Lion(0.2)
 
 
 @pytest.mark.parametrize("command", COMMANDS)

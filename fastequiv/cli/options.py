@@ -1,5 +1,6 @@
 """Groups of options that several commands share, each turned into the object that it describes."""
 
+import math
 import re
 from collections.abc import Callable
 from functools import wraps
@@ -8,6 +9,7 @@ from typing import Any
 
 import click
 
+from fastequiv import checks
 from fastequiv.endpoints import ENDPOINTS
 from fastequiv.families import described_problem
 from fastequiv.notation import parse_optimizer
@@ -16,6 +18,8 @@ from fastequiv.prediction import METHODS
 
 Command = Callable[..., Any]
 Decorator = Callable[[Command], Command]
+
+_THOUSANDS = re.compile(r"(?<![\w.])\d{1,3},\d{3}(?![\w.])")
 
 
 class _Numbers(click.ParamType[Any]):
@@ -27,10 +31,33 @@ class _Numbers(click.ParamType[Any]):
     def convert(self, value: Any, param: Any, ctx: Any) -> Any:
         if not isinstance(value, str) or value in self.words:
             return value
+        checks.ungrouped(param.opts[0], value)
+        text = value.strip(" []()")
         try:
-            return [float(part) for part in re.split(r"\s*[,;\s]\s*", value.strip(" []()"))]
+            numbers = [float(part) for part in re.split(r"\s*[,;\s]\s*", text)]
         except ValueError:
             self.fail(f"{value!r} is not a list of numbers such as 0.001,0.5", param, ctx)
+        if self._may_be_grouped(text, numbers):
+            advice = "write numbers like 1500 and 0.5, with spaces between them"
+            self.fail(f"a comma in {value!r} may be part of a number; {advice}", param, ctx)
+        return numbers
+
+    def _may_be_grouped(self, text: str, numbers: list[float]) -> bool:
+        """Where something else separates the numbers, a bare comma is likely inside one."""
+        if re.search(r";|\d\s+\d", text):
+            return bool(re.search(r"\d,\d", text))
+        return ", " in text and bool(_THOUSANDS.search(text))
+
+
+class _Sizes(_Numbers):
+    """People list sizes in order, so `256,8,192` is 256 and 8192."""
+
+    def _may_be_grouped(self, text: str, numbers: list[float]) -> bool:
+        in_order = sorted(numbers) in (numbers, numbers[::-1])
+        powers_of_two = all(math.frexp(number)[0] == 0.5 for number in numbers)
+        if not in_order and not powers_of_two and _THOUSANDS.search(text):
+            return True
+        return super()._may_be_grouped(text, numbers)
 
 
 class _Count(click.ParamType[Any]):
@@ -45,7 +72,7 @@ class _Count(click.ParamType[Any]):
             self.fail(f"{value!r} is not a whole number such as 40000 or 1e6", param, ctx)
 
 
-NUMBERS, COUNT = _Numbers(), _Count()
+NUMBERS, SIZES, COUNT = _Numbers(), _Sizes(), _Count()
 FILE = click.Path(dir_okay=False, path_type=Path)
 
 

@@ -26,7 +26,7 @@ from fastequiv.problem import Quadratic
 @click.option("--lr", type=options.NUMBERS, help="Rates to try, instead of a search.")
 @click.option("--momentum", type=options.NUMBERS, help="Momenta to try.")
 @options.run
-@click.option("--batch-sizes", type=options.NUMBERS, help="Tune at each of these batch sizes.")
+@click.option("--batch-sizes", type=options.SIZES, help="Tune at each of these batch sizes.")
 @click.option("--endpoint", type=click.Choice(ENDPOINTS), help="[default: as in compare]")
 @options.plot
 @options.as_json
