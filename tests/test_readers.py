@@ -152,6 +152,53 @@ def test_spectra_with_weights(saved, name):
     assert (curvature.tolist(), weights.tolist()) == ([2, 0.5, 3], [0.125, 0.375, 0.25])
 
 
+GRID = np.linspace(0.05, 3, 60)
+BELL = np.exp(-((GRID - 1) ** 2))
+PAIRS = {
+    "density": (GRID, BELL / BELL.sum() / 0.05),
+    "bare density": (GRID, BELL),
+    "density on whole numbers": (np.arange(2.0, 62), BELL),
+    "probabilities": ([2.5, 0.5, 0.1], [0.2, 0.3, 0.5]),
+    "whole eigenvalues": ([100, 10, 2], [0.2, 0.3, 0.5]),
+    "counts": ([2.5, 0.5, 0.1], [3, 10, 200]),
+    "even counts": ([2.5, 0.5, 0.1], [10, 20, 30]),
+    "a trace of 1": ([0.7, 0.2, 0.1], [2.5, 3.5, 9.1]),
+    "whole eigenvalues and counts": ([100, 10, 1], [1, 30, 500]),
+    "anything": ([2.5, 0.5, 0.1], [0.3, 1.7, 4.1]),
+}
+LAYOUTS = {
+    "arrays.npz": lambda a, b: {"arr_0": a, "arr_1": b},
+    "rows.npy": lambda a, b: np.array([a, b]),
+    "columns.npy": lambda a, b: np.column_stack([a, b]),
+    "runs.npy": lambda a, b: np.array([[a], [b]]),
+    "columns.txt": lambda a, b: "".join(f"{x:.17e} {y:.17e}\n" for x, y in zip(a, b, strict=True)),
+}
+
+
+@pytest.mark.parametrize("layout", LAYOUTS)
+@pytest.mark.parametrize("kind", PAIRS)
+@pytest.mark.parametrize("order", [1, -1])
+def test_a_pair_without_names_is_never_swapped(saved, layout, kind, order):
+    nodes, weights = PAIRS[kind]
+    could_be_either = kind in ("density on whole numbers", "even counts", "anything")
+    could_be_either |= kind == "whole eigenvalues and counts"
+    if order == -1 and (kind == "a trace of 1" or (could_be_either and layout != "arrays.npz")):
+        nodes, weights, order = weights, nodes, 1  # for all that one can tell
+    try:
+        found = fe.read_spectrum(saved(LAYOUTS[layout](*(nodes, weights)[::order]), layout))
+    except fe.InputError as error:
+        found = "does not say which" in str(error)
+    is_clear = kind == "density" or (order == 1 and kind in ("probabilities", "whole eigenvalues"))
+    is_clear |= could_be_either and layout.startswith(("columns", "runs"))
+    if is_clear or found is not True:
+        np.testing.assert_allclose(found, (nodes, weights))
+
+
+def test_whole_numbers_alone_do_not_make_an_array_the_weights(saved):
+    with pytest.raises(fe.InputError, match="does not say which"):
+        fe.read_spectrum(saved({"arr_0": [0.9, 0.4, 0.05], "arr_1": [1, 10, 100]}, "density.npz"))
+
+
 @pytest.mark.parametrize("text", ["2\n0.5\n", "2, 0.5", ",eigenvalue\n0,2\n1,0.5\n", "[2, 0.5]"])
 def test_plain_spectra(saved, text):
     curvature, weights = fe.read_spectrum(saved(text))

@@ -13,11 +13,25 @@ from fastequiv.readers.files import PathLike, contents, is_records, listed, reco
 _WEIGHTS = r".*(weight|multiplicit).*|density|counts?|mass|prob.*|w"
 _NODES = r".*(eig|node|curvature|ritz|lambda|spectrum).*|e?val(ue)?s?|λ"
 _NEITHER = r"|index|unnamed: 0|i|j|rank|run|.*vec.*"
+_UNNAMED = (
+    "does not say which numbers are eigenvalues: name them 'eigenvalues' and 'weights', in a "
+    "header line or as in numpy.savez(file, eigenvalues=..., weights=...)"
+)
+# Allowances for numbers that were saved in single precision, or printed with a few digits.
+_ROUNDING, _SUM_ERROR, _GRID_ERROR = 1e-6, 1e-3, 0.02
 
 
 def read_spectrum(path: PathLike, *, drop_negative: bool = False) -> tuple[Floats, Floats | None]:
-    """The curvatures in a file, and their multiplicities if it gives weights. Negative eigenvalues
-    are refused unless `drop_negative` leaves them out."""
+    """The curvatures in a file, and their multiplicities if it gives weights.
+
+    Args:
+        path: A NumPy, JSON, CSV or text file of eigenvalues, or of nodes and weights. Without
+            names, nodes come first; a pair that may be the other way round is refused.
+        drop_negative: Leave out negative eigenvalues, which are otherwise refused.
+
+    Returns:
+        The curvatures, and the multiplicities or None.
+    """
     with contents(path) as found:
         if is_records(found):
             found = record_columns(found)
@@ -36,8 +50,6 @@ def _is(pattern: str, name: str) -> bool:
 
 def _roles(names: list[str]) -> tuple[str, str | None]:
     """The names of the eigenvalues and of the weights."""
-    if names == ["arr_0", "arr_1"]:
-        return names[0], names[1]
     weights = [name for name in names if _is(_WEIGHTS, name)]
     rest = [name for name in names if name not in weights and not _is(_NEITHER, name)]
     nodes = [name for name in rest if _is(_NODES, name)] or rest
@@ -51,6 +63,9 @@ def _roles(names: list[str]) -> tuple[str, str | None]:
 
 
 def _from_names(arrays: dict[str, Any]) -> tuple[Any, Any]:
+    if list(arrays) == ["arr_0", "arr_1"]:
+        first, second = (real_array(name, array) for name, array in arrays.items())
+        return _ordered(first, second, needs_a_sign=True)
     nodes, weights = _roles([k for k, v in arrays.items() if isinstance(v, list | np.ndarray)])
     return _from_array(arrays[nodes]) if weights is None else (arrays[nodes], arrays[weights])
 
@@ -73,17 +88,65 @@ def _from_columns(columns: tuple[Column, ...]) -> tuple[Any, Any]:
 def _from_array(found: Any) -> tuple[Any, Any]:
     array = real_array("the spectrum", found)
     if array.ndim == 3 and len(array) == 2:  # PyHessian's pair, with a row for each run
-        return array[0], array[1]
+        return _ordered(*array)
     array = array.squeeze()
     if array.ndim <= 1:
         return array, None
     if array.ndim == 2:
-        as_rows = len(array) == 2 and abs(array[1].sum() - 1) < 1e-3
+        as_rows = len(array) == 2 and (_is_normalised(*array) or _is_normalised(*array[::-1]))
         counting = np.isin(array[0, 0], (0, 1)) and (np.diff(array[:, 0]) == 1).all()
-        as_columns = array.shape[1] == 2 and (not counting or abs(array[:, 1].sum() - 1) < 1e-3)
+        as_columns = array.shape[1] == 2 and (not counting or _is_normalised(*array.T[::-1]))
         if as_rows != as_columns:
-            return (array[0], array[1]) if as_rows else (array[:, 0], array[:, 1])
-    raise InputError(
-        f"a table of shape {array.shape} does not say which numbers are eigenvalues: "
-        "name them 'eigenvalues' and 'weights', in a header line or with numpy.savez"
-    )
+            return _ordered(*(array if as_rows else array.T))
+    raise InputError(f"a table of shape {array.shape} {_UNNAMED}")
+
+
+def _ordered(first: Floats, second: Floats, needs_a_sign: bool = False) -> tuple[Floats, Floats]:
+    """Nodes and weights from a pair without names. Nodes come first by convention, but programs
+    save a density and its grid in either order."""
+    if first.shape != second.shape:
+        raise InputError(f"its two arrays differ in shape: {first.shape} and {second.shape}")
+    first, second = np.atleast_1d(first, second)
+    if _is_density(first, second) and not _is_normalised(second, first):
+        return second, first
+    as_given, swapped = _signs(first, second), _signs(second, first)
+    is_clear = as_given > swapped and (any(as_given[:2]) or _is_grid(first))
+    if as_given < swapped or (needs_a_sign and not is_clear):
+        raise InputError(f"a pair without names {_UNNAMED}")
+    return first, second
+
+
+def _signs(nodes: Floats, weights: Floats) -> tuple[int, ...]:
+    """What speaks for these roles, the strongest first."""
+    looks = _is_grid(nodes) + _is_whole(weights)
+    return _has_negative(nodes), _is_normalised(weights, nodes), looks
+
+
+def _has_negative(values: Floats) -> bool:
+    return bool(values.min() < -_ROUNDING * np.abs(values).max())
+
+
+def _is_whole(values: Floats) -> bool:
+    return bool((values == np.round(values)).all())
+
+
+def _is_grid(values: Floats) -> bool:
+    gaps = np.diff(values.ravel())
+    if len(gaps) < 2 or gaps[0] == 0:
+        return False
+    return np.allclose(gaps, gaps.mean(), _GRID_ERROR, atol=0)
+
+
+def _is_density(weights: Floats, nodes: Floats) -> bool:
+    """Whether the weights integrate to 1 over evenly spaced nodes, as in a plot of a spectrum."""
+    if _has_negative(weights) or not _is_grid(nodes):
+        return False
+    area = weights.sum() * np.ptp(nodes) / (nodes.size - 1)
+    return bool(abs(area - 1) < _GRID_ERROR)
+
+
+def _is_normalised(weights: Floats, nodes: Floats) -> bool:
+    """Whether they add up to 1: in all, in each run, or as a density."""
+    totals = weights.sum(), weights.sum(axis=-1)
+    adds_up = any(np.allclose(total, 1, rtol=0, atol=_SUM_ERROR) for total in totals)
+    return (adds_up and not _has_negative(weights)) or _is_density(weights, nodes)
