@@ -9,12 +9,11 @@ import numpy as np
 
 from fastequiv import checks
 from fastequiv.checks import InputError
+from fastequiv.clocks.arrays import coded
 from fastequiv.clocks.convert import Converter
 from fastequiv.clocks.search import Steps
-from fastequiv.clocks.stepped import TooLong
 from fastequiv.display import Table, Tabular, count, percent
 from fastequiv.endpoints import ENDPOINTS, Endpoint, Endpoints
-from fastequiv.engine.native import FOREVER
 from fastequiv.engine.plan import Plan
 from fastequiv.inference.curvature import curvature_applies
 from fastequiv.measure import endpoints_for, fractions_for
@@ -111,21 +110,6 @@ def choose_methods(methods: str | Sequence[str] | None, curvature: bool = False)
     return tuple(dict.fromkeys(checks.choice("methods", name, METHODS) for name in names))
 
 
-def coded(steps: Steps | None) -> int:
-    """A count as the arrays hold it: -1 if absent, and FOREVER for "never"."""
-    return -1 if steps is None else int(min(steps, FOREVER))
-
-
-def clock_prediction(
-    converter: Converter, t0: int, reference: Optimizer, optimizer: Optimizer, method: str
-) -> Steps | None:
-    """A clock that is too long to step gives no prediction, but the runs still stand."""
-    try:
-        return converter.convert(t0, reference, optimizer, method)
-    except TooLong:
-        return None
-
-
 def compare(
     problem: Quadratic,
     reference: Optimizer,
@@ -177,7 +161,7 @@ def compare(
             return curvature_prediction(*question)
         if method == "fit":
             return fit_prediction(problem, *question, plan.batch_size)
-        return clock_prediction(converter, t0, reference, optimizer, method)
+        return converter.convert(t0, reference, optimizer, method)
 
     predicted = {name: None if t0 is None else predict(name) for name in names}
     sensitive = any(getattr(run, f"{endpoint}_sensitive") for run in runs)

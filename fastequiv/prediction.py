@@ -40,8 +40,20 @@ def equivalent_time(
     optimizer: Optimizer, steps: ArrayLike, grad: ArrayLike | None = None, method: str = "startup"
 ) -> float | Floats:
     """The clock `U`: how far a weight moves in `steps` steps under a constant gradient, divided by
-    that gradient. Adaptive optimizers need its size, `grad`. `method="steady"` leaves out the
-    start-up. Sequences of steps and of sizes give an axis each, in that order.
+    that gradient.
+
+    Args:
+        optimizer: Whose clock to read.
+        steps: A step count, or a sequence of them.
+        grad: The gradient's size, or a sequence of sizes. Adaptive optimizers need it.
+        method: "startup" for the full clock, or "steady" to leave out the start-up.
+
+    Returns:
+        `U`, with an axis for each sequence, steps first. It is NaN once the clock has turned
+        chaotic, so that the last bits of `grad` decide it.
+
+    Raises:
+        ValueError: If there is no steady clock, or the clock cannot be stepped that far.
 
     >>> import fastequiv as fe
     >>> round(fe.equivalent_time(fe.SGD(lr=0.1, momentum=0.9), steps=100), 4)
@@ -56,8 +68,10 @@ def equivalent_time(
     if clock is None:
         raise InputError(f"{optimizer} has no steady clock, since U/T has no positive limit")
     times = np.empty((len(counts), len(ordered)))
+    chaotic_from = clock.chaotic_from(int(counts.max()))
     for row in np.argsort(counts):
-        times[row] = clock.at(int(counts[row]))
+        time = clock.core.at(int(counts[row]))
+        times[row] = clock.spread(np.where(counts[row] < chaotic_from, time, np.nan))
     shaped: Floats = times[:, places].reshape(np.shape(steps) + np.shape(grad))  # type: ignore[arg-type]
     return shaped if shaped.ndim else float(shaped)
 
@@ -76,14 +90,24 @@ def predict_steps(
 ) -> Steps | None:
     """The steps that `optimizer` should need for what `reference` did in `t0`.
 
-    "startup" matches the full clocks and "steady" their long-run slopes. Adaptive optimizers need
-    the `problem`, or one gradient size `grad`. The answer is `NEVER` (infinity) if the clock never
-    gets there, and None if there is no steady clock.
+    Args:
+        t0: The steps that the reference took.
+        reference: The optimizer that took them.
+        optimizer: The optimizer to predict for.
+        method: "startup" matches the full clocks and "steady" their long-run slopes. Two more
+            serve SGD at a constant rate: "curvature" solves the one direction on which the
+            reference takes t0 steps, and "fit" the problem fitted to the reference's curve.
+            `fit_loss_curve` also gives a range.
+        q: For "curvature" and "fit", the fraction of the loss reached at t0.
+        problem: Gives an adaptive clock its gradients, and "fit" the reference's curve.
+        grad: Instead of a problem, one gradient size for an adaptive clock.
+        losses: Instead of a problem, the reference's losses at steps 0 to t0, for "fit".
+        endpoint: For "curvature" and "fit", the endpoint that t0 and the answer count to.
 
-    Two more methods serve SGD at a constant rate, down to `q` at the `endpoint`. "curvature" solves
-    the one direction on which the reference takes t0 steps; None if there is none. "fit" solves the
-    problem fitted to the reference's `losses` at steps 0 to t0, or to its curve on `problem`;
-    `fit_loss_curve` also gives a range.
+    Returns:
+        The count; `NEVER` (infinity) if it is shown that the optimizer does not get there; or None
+        for no prediction. That is when there is no steady clock, a clock is chaotic or cannot be
+        followed far enough, or no direction takes the reference t0 steps.
 
     >>> import fastequiv as fe
     >>> fe.predict_steps(3466, fe.SGD(lr=0.1), fe.SGD(lr=0.1, momentum=0.9))

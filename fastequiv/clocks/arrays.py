@@ -12,11 +12,19 @@ from numpy.typing import NDArray
 
 from fastequiv.checks import Floats, Integers
 from fastequiv.clocks.geometric import Geometric, Race, momentum_terms, typed
+from fastequiv.clocks.search import NEVER, Steps
 from fastequiv.clocks.summed import TERMS
 from fastequiv.engine.native import FOREVER, Records
 
 UNDECIDED = -2
 _SGD_FIELDS = ("lr", "momentum", "dampening", "nesterov")
+
+
+def coded(steps: Steps | None) -> int:
+    """A count as the arrays hold it: FOREVER for "never", and -1 if absent or too large to hold."""
+    if steps == NEVER:
+        return FOREVER
+    return -1 if steps is None or steps >= FOREVER else int(steps)
 
 
 def convert_linear(t0: Integers, reference: Records, other: Records, method: str) -> Integers:
@@ -45,9 +53,7 @@ def convert_linear(t0: Integers, reference: Records, other: Records, method: str
     exact = []
     for pair, start, guess in zip(pairs, t0[thin].tolist(), steps[thin].tolist(), strict=True):
         race = _race(pair, method)
-        exact.append(
-            -1 if race is None else min(race.steps_to_match(start, guess or None), FOREVER)
-        )
+        exact.append(coded(race.steps_to_match(start, guess or None) if race else None))
     steps[thin] = exact
     return steps
 

@@ -1,19 +1,24 @@
 """Turns one optimizer's step count into another's by matching their clocks."""
 
+import math
 from collections.abc import Callable
-from dataclasses import replace
+from fractions import Fraction
 from functools import cached_property
 
 import numpy as np
 
-from fastequiv.checks import Floats, InputError, Integers
+from fastequiv.checks import Floats, Integers
 from fastequiv.clocks.catalogue import Clock, Coordinates, startup_clock, steady_clock
 from fastequiv.clocks.geometric import Geometric, Race
-from fastequiv.clocks.search import Steps
+from fastequiv.clocks.search import NEVER, Gap, Steps, Undecided
+from fastequiv.clocks.stepped import Stepped
+from fastequiv.clocks.summed import Summed
 from fastequiv.optimizers import SGD, Optimizer
 from fastequiv.problem import Quadratic
 
-_EXACT_WORK = 10**9  # coordinate-steps
+_TIE = Fraction(1, 10**15)  # the allowance for rounding in what was stepped before an exact tail
+_SKETCHED_SIZES = 256
+_DOUBT = 100  # a crossing's margin must be this many times its distance from the twin's
 
 CLOCKS: dict[str, Callable[[Optimizer, Coordinates], Clock | None]] = {
     "steady": steady_clock,
@@ -37,59 +42,84 @@ class Converter:
         order = kept[np.argsort(sizes[kept])]
         return Coordinates(sizes[order], self.problem.curvature[order]), shares[order]
 
-    def clock(self, optimizer: Optimizer, method: str, rough: bool = False) -> Clock | None:
+    def clock(self, optimizer: Optimizer, method: str) -> Clock | None:
         if isinstance(optimizer, SGD) and not optimizer.preconditioner:
             return CLOCKS[method](optimizer, Coordinates())
-        return CLOCKS[method](optimizer, replace(self._excited[0], rough=rough))
+        return CLOCKS[method](optimizer, self._excited[0])
 
     def convert(
         self, t0: int, reference: Optimizer, optimizer: Optimizer, method: str
     ) -> Steps | None:
-        """The least t at which `optimizer` has come as far as `reference` has at t0.
-
-        Where a clock must be stepped for every coordinate, an estimate comes first. It stands if
-        it says "never", or if the exact clock would take more than a few seconds.
-        """
-        ours, theirs = (self.clock(one, method, rough=True) for one in (optimizer, reference))
-        if ours is None or theirs is None:
+        """The least t at which `optimizer` has come as far as `reference` has at t0, or None if
+        that cannot be told."""
+        try:
+            ours, theirs = (self.clock(one, method) for one in (optimizer, reference))
+            if ours is None or theirs is None:
+                return None
+            if t0 == 0:
+                return 0
+            steps = self._match(t0, theirs, ours)
+            return steps if self._twins_agree(t0, theirs, ours, steps) else None
+        except Undecided:
             return None
-        steps = self._match(t0, theirs, ours)
-        stepped = max(t0 if theirs.rough else 0, steps if ours.rough else 0)
-        if self.problem is None or not 0 < stepped * self.problem.size <= _EXACT_WORK:
-            return steps
-        ours, theirs = (self.clock(one, method) for one in (optimizer, reference))
-        assert ours is not None and theirs is not None  # noqa: PT018
-        return self._match(t0, theirs, ours)
 
     def _match(self, t0: int, theirs: Clock, ours: Clock) -> Steps:
         alike = ours.spread is theirs.spread or (ours.factor and ours.factor == theirs.factor)
-        if alike and isinstance(ours.core, Geometric) and isinstance(theirs.core, Geometric):
-            return Race(theirs.core, ours.core).steps_to_match(t0)
-        goal = theirs.at(t0)
-        uniform = len(goal) == 1 and len(ours.at(0)) == 1
-        slack = max(ours.core.slack, theirs.core.slack, 1e-15 if uniform else 1e-14)
-        if not np.isfinite(goal).all():
-            raise InputError(f"the reference's clock overflows before step {t0:,}")
+        if alike and not isinstance(ours.core, Summed) and not isinstance(theirs.core, Summed):
+            return _race(t0, theirs.core, ours.core)
+        gap = self._gap(t0, theirs, ours)
+        return ours.core.first(gap, max(ours.slack, theirs.slack))
+
+    def _gap(self, t0: int, theirs: Clock, ours: Clock) -> Gap:
+        goal = _finite(theirs.at(t0))
+        uniform = theirs.uniform and ours.uniform
         progress = (lambda time: float(time[0])) if uniform else self._progress
-        target = progress(goal - slack * np.abs(goal))
-        return ours.core.first(lambda time: progress(ours.spread(time)) - target)
+        target = progress(goal - (1e-15 if uniform else 1e-14) * np.abs(goal))
+        return lambda time: progress(ours.spread(time)) - target
+
+    def _twins_agree(self, t0: int, theirs: Clock, ours: Clock, steps: Steps) -> bool:
+        """Whether the last bits of the gradient leave the count alone, and not just by luck."""
+        if not (theirs.twin or ours.twin):
+            return True
+        if (theirs.chaotic_from(t0) <= t0).all():
+            return False
+        their_twin, our_twin = theirs.twin or theirs, ours.twin or ours
+        if not math.isclose(steps, self._match(t0, their_twin, our_twin), rel_tol=Stepped.slack):
+            return False
+        if steps in (0, NEVER):
+            return True
+        gap, twin_gap = self._gap(t0, theirs, ours), self._gap(t0, their_twin, our_twin)
+        before, after = (ours.core.at(step) for step in (int(steps) - 1, int(steps)))
+        doubt = abs(gap(after) - twin_gap(our_twin.core.at(int(steps))))
+        rounding = gap(after * (1 + Stepped.slack)) - gap(after)
+        return doubt <= max(rounding, min(-gap(before), gap(after)) / _DOUBT)
 
     def uniform_times(self, optimizer: Optimizer, steps: Integers) -> Floats:
         """For rising steps, the one U for all coordinates that predicts what the clock does."""
-        clock = self.clock(optimizer, "startup", rough=True)
+        clock = self.clock(optimizer, "startup")
         assert clock is not None
-        if len(clock.at(0)) == 1:
+        if clock.uniform:
             return np.array([clock.at(step)[0] for step in steps.tolist()])
         # This is for drawing, so a hundred or so values on each side are enough to interpolate.
         knots = [*steps[:: len(steps) // 100 + 1].tolist(), int(steps[-1])]
+        times_at = self._sketch(optimizer) if clock.twin else clock.at
         progress, low, high = [], np.inf, 1e-300
         for step in knots:
-            times = clock.at(step)
+            times = times_at(step)
             progress.append(self._progress(times))
             low, high = min(low, max(times.min(), 1e-300)), max(high, times.max())
         grid = np.geomspace(min(low, high), high, 200)
         found = np.interp(progress, [self._progress(np.array([time])) for time in grid], grid)
         return np.interp(steps, knots, found)
+
+    def _sketch(self, optimizer: Optimizer) -> Callable[[int], Floats]:
+        """For drawing a clock that is stepped for each gradient size: a few of them, joined up."""
+        sizes = self._excited[0].sizes(optimizer)
+        logs = np.log(sizes)
+        wanted = np.linspace(logs[0], logs[-1], _SKETCHED_SIZES)
+        few = np.unique(sizes[np.searchsorted(logs, wanted)])
+        clock = startup_clock(optimizer, Coordinates(few))
+        return lambda steps: np.interp(logs, np.log(few), clock.at(steps))
 
     @cached_property
     def _log_shares(self) -> Floats:
@@ -111,3 +141,31 @@ class Converter:
             if abs(late) > 0.01:
                 return late
             return -float(np.log1p((shares * np.expm1(exponents)).sum()))
+
+
+def _finite(goal: Floats) -> Floats:
+    if not np.isfinite(goal).all():
+        raise Undecided("the reference's clock overflows")
+    return goal
+
+
+def _race(t0: int, theirs: Geometric | Stepped, ours: Geometric | Stepped) -> Steps:
+    """For two clocks that are one number each. Past what is stepped, the arithmetic is exact."""
+    if isinstance(theirs, Geometric) and isinstance(ours, Geometric):
+        return Race(theirs, ours).steps_to_match(t0)
+    [goal] = _finite(np.atleast_1d(theirs.at(t0)))
+    if goal <= 0:
+        return 0
+    slack, start = max(ours.slack, theirs.slack), 0
+    if isinstance(ours, Stepped):
+        found = ours.first_before_tail(lambda time: time[0] - goal, slack)
+        if found is not None:
+            return found
+        start, ours = ours.exact_tail(_TIE)
+    if isinstance(theirs, Stepped):
+        if theirs.tail and t0 > theirs.tail.start:
+            stepped, theirs = theirs.exact_tail(-_TIE)
+            t0 -= stepped
+        else:
+            theirs = Geometric(Fraction(0), offset=Fraction(goal) * (1 - _TIE))
+    return start + Race(theirs, ours).steps_to_match(t0)

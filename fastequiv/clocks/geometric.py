@@ -1,4 +1,4 @@
-"""Clocks of the form `U(T) = slope·T − lag·(1 − ratio^T)`, compared exactly.
+"""Clocks of the form `U(T) = offset + slope·T − lag·(1 − ratio^T)`, compared exactly.
 
 SGD, momentum, Adam and AdamW all have this form. Their settings count as the decimal numbers that
 the user typed: in binary, 1/(1 − 0.99) is not 100, and a ceiling comes out one too high.
@@ -6,13 +6,15 @@ the user typed: in binary, 1/(1 − 0.99) is not 100, and a ceiling comes out on
 
 import decimal
 import math
-from collections.abc import Callable
 from dataclasses import dataclass
 from fractions import Fraction
 from functools import cached_property, lru_cache
 from typing import Any
 
-from fastequiv.clocks.search import NEVER, Steps, first_root, least_near
+import numpy as np
+
+from fastequiv.checks import Floats, Integers
+from fastequiv.clocks.search import NEVER, Gap, Steps, first_reaching, least_near
 
 _PRECISE = decimal.Context(prec=150, Emin=decimal.MIN_EMIN, Emax=decimal.MAX_EMAX, traps=[])
 
@@ -35,11 +37,18 @@ class Geometric:
     slope: Fraction
     lag: Fraction = Fraction(0)
     ratio: Fraction = Fraction(0)
+    offset: Fraction = Fraction(0)
 
     slack = 0.0
 
     def scaled(self, factor: Fraction) -> "Geometric":
-        return Geometric(self.slope * factor, self.lag * factor, self.ratio)
+        if factor == 1:
+            return self
+        return Geometric(self.slope * factor, self.lag * factor, self.ratio, self.offset * factor)
+
+    @property
+    def ceiling(self) -> float:
+        return math.inf if self.slope else float(self.offset + max(-self.lag, Fraction(0)))
 
     @cached_property
     def log_ratio(self) -> float:
@@ -55,14 +64,22 @@ class Geometric:
         return _PRECISE.power(ratio, steps) or _PRECISE.next_plus(0)
 
     def at(self, steps: int) -> float:
-        if steps == 0:
-            return 0.0
+        return float(self.offset) + (self._rise(steps) if steps else 0.0)
+
+    def _rise(self, steps: int) -> float:
         if self.slope and self.lag and steps * self.log_ratio > -0.1:  # the two terms nearly cancel
             return float(self.slope * steps - self.lag * (1 - Fraction(self.power(steps))))
         return float(self.slope) * steps + float(self.lag) * math.expm1(steps * self.log_ratio)
 
-    def first(self, gap: Callable[[Any], float]) -> Steps:
-        return first_root(lambda steps: gap(self.at(steps)))
+    def gains(self, steps: Integers) -> Floats | float:
+        """What the step after each of these adds to U."""
+        if not self.lag or not self.ratio:
+            return float(self.slope)
+        first, logs = float(self.slope - self.lag * (1 - self.ratio)), steps * self.log_ratio
+        return first * np.exp(logs) - float(self.slope) * np.expm1(logs)  # type: ignore[no-any-return]
+
+    def first(self, gap: Gap, slack: float) -> Steps:
+        return first_reaching(self.at, self.ceiling, gap, slack)
 
 
 class Race:
@@ -70,25 +87,22 @@ class Race:
 
     def __init__(self, reference: Geometric, other: Geometric) -> None:
         self.reference, self.other = reference, other
-        terms = reference.slope, reference.lag, other.slope, other.lag
+        lead = other.offset - reference.offset
+        terms = reference.slope, reference.lag, other.slope, other.lag, lead
         common = math.lcm(*(term.denominator for term in terms))
         self.terms = [term.numerator * (common // term.denominator) for term in terms]
 
     def steps_to_match(self, t0: int, guess: int | None = None) -> Steps:
-        """The least t at which the other clock reaches the reference's at t0."""
-        slope0, lag0, slope, lag = self.terms
-        if t0 == 0:
-            return 0
-        if lag0 == lag == 0:
-            return -(-slope0 * t0 // slope)
-        if slope == 0 and self._sign(-lag - slope0 * t0 + lag0, 0, t0, 0) <= 0:
+        """The least t ≥ 1 at which the other clock reaches the reference's at t0 ≥ 1."""
+        slope0, lag0, slope, lag, lead = self.terms
+        whole = lead - lag - (slope0 * t0 - lag0)
+        if slope == 0 and self._sign(whole, 0, t0, 0) <= 0:
             return NEVER
+        if slope and lag0 == lag == 0:
+            return max(-(whole // slope), 1)
         if guess is None:
-            guess = max((slope0 * t0 - lag0 + lag) // slope, 1) if slope else 1
-        offset = lag0 - slope0 * t0 - lag
-        return least_near(
-            guess, lambda t: t > 0 and self._sign(slope * t + offset, lag, t0, t) >= 0
-        )
+            guess = max(-whole // slope, 1) if slope else 1
+        return least_near(guess, lambda t: t > 0 and self._sign(slope * t + whole, lag, t0, t) >= 0)
 
     def _sign(self, whole: int, lag: int, t0: int, t: int) -> int:
         """The sign of `whole + lag·ratio^t − lag0·ratio0^t0`."""

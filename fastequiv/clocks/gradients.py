@@ -4,24 +4,7 @@ import numpy as np
 
 from fastequiv.checks import Floats
 
-_ROUGH_NODES = 256
 _DEGREE = 18  # no singularity lies at Re G > 0, so this gives 14 digits over an octave
-
-
-class RoughGrid:
-    """For a clock that is not smooth: some of the sorted `sizes`, joined by straight lines."""
-
-    def __init__(self, sizes: Floats) -> None:
-        self._logs = np.log(sizes)
-        wanted = np.linspace(self._logs[0], self._logs[-1], _ROUGH_NODES)
-        self.nodes = np.unique(sizes[np.searchsorted(self._logs, wanted).clip(max=len(sizes) - 1)])
-
-    @staticmethod
-    def pays_for(sizes: Floats) -> bool:
-        return int(np.count_nonzero(np.diff(sizes))) > 4 * _ROUGH_NODES
-
-    def spread(self, at_nodes: Floats) -> Floats:
-        return np.interp(self._logs, np.log(self.nodes), at_nodes)
 
 
 class GradientGrid:

@@ -2,10 +2,21 @@
 
 import math
 from collections.abc import Callable
+from typing import Any
+
+import numpy as np
+
+from fastequiv.checks import InputError
 
 NEVER = math.inf
 Steps = int | float  # a count, or NEVER
-_BEYOND_ANY_RUN = 10**30
+Gap = Callable[[Any], float]  # rises with U, and is negative until U has reached the goal
+BEYOND_ANY_RUN = 10**30
+_TIE = 1e-3  # the most, in steps, that an allowance for rounding may be worth
+
+
+class Undecided(InputError):
+    """A clock's question has no answer that can be stood by."""
 
 
 def least_near(guess: int, holds: Callable[[int], bool]) -> int:
@@ -24,16 +35,33 @@ def least_near(guess: int, holds: Callable[[int], bool]) -> int:
     return high
 
 
-def first_root(gap: Callable[[int], float]) -> Steps:
+def with_allowance(before: Any, after: Any, slack: float) -> Any:
+    """U after a step, raised by the relative `slack`, so that rounding does not break a tie."""
+    return after + np.minimum(slack * np.abs(after), _TIE * np.abs(after - before))
+
+
+def first_reaching(at: Callable[[int], Any], ceiling: Any, gap: Gap, slack: float) -> Steps:
+    """For a clock `at` that rises toward `ceiling`. A U within `slack` of the goal is a tie."""
+
+    def gap_at(steps: int) -> float:
+        time = at(steps)
+        return gap(with_allowance(at(steps - 1), time, slack) if slack and steps else time)
+
+    if np.isfinite(ceiling).all() and gap(ceiling) < 0:
+        return NEVER
+    return _first_root(gap_at)
+
+
+def _first_root(gap: Callable[[int], float]) -> int:
     """For a costly, smooth gap: finds the order of magnitude, then follows secants."""
     low, below = 0, gap(0)
     if below >= 0:
         return 0
     high = 16
     while (above := gap(high)) < 0:
-        if high == _BEYOND_ANY_RUN:
-            return NEVER
-        low, below, high = high, above, min(high * high, _BEYOND_ANY_RUN)
+        if high == BEYOND_ANY_RUN:
+            raise Undecided(f"the clock needs over {BEYOND_ANY_RUN:.0e} steps")
+        low, below, high = high, above, min(high * high, BEYOND_ANY_RUN)
     same_side = 0
     while high - low > 1:
         if high > 4 * low > 0:

@@ -1,132 +1,192 @@
-"""Clocks with no closed form, from the definition: step under a constant gradient."""
+"""Clocks from the definition: stepped under a constant gradient, until a closed form takes over."""
 
-from collections.abc import Callable, Iterator
+from collections.abc import Callable
+from dataclasses import dataclass, replace
+from fractions import Fraction
 from typing import Any
 
 import numpy as np
 
-from fastequiv.checks import Floats, InputError
-from fastequiv.clocks.search import NEVER, Steps
+from fastequiv.checks import Floats
+from fastequiv.clocks.geometric import Geometric
+from fastequiv.clocks.search import NEVER, Gap, Steps, Undecided, first_reaching, with_allowance
+from fastequiv.clocks.summed import Straight, Summed
 from fastequiv.engine import stepping, threads
-from fastequiv.optimizers import Adagrad, Optimizer
+from fastequiv.optimizers import Optimizer
 
-_MOST_STEPS = 3 * 10**7
-_MOST_WORK = 4 * 10**9
-_SETTLING_STEPS = 1 << 12
+MOST_STEPS = 3 * 10**7
+_MOST_WORK = 4 * 10**9  # steps times gradient sizes
+_STRETCH_VALUES = 1 << 17  # few enough to stay in the cache
+_ROUNDING = 1e-13  # a step that adds less than this part of U cannot be told from its neighbours
+_APART = 1e-6  # the part of U by which two clocks that began alike differ once they are chaotic
+_PATIENCE = 1 / 8  # the part of its steps that a clock may spend without getting anywhere
+_HEADWAY = 0.01  # the part of the gap that it must then close while the steps double
 
 
-class TooLong(InputError):
-    """A clock that would have to be stepped for too long."""
+@dataclass(frozen=True)
+class Tail:
+    """`U(start + k) = U(start) + (1 − decay·U(start))·gain.at(k)`."""
+
+    start: int
+    gain: Geometric | Summed | Straight
+    decay: Fraction = Fraction(0)
 
 
 class Stepped:
+    """U may fall again, so every step counts up to the `tail`. It never passes the `ceiling`."""
+
     slack = 1e-11  # rounding adds up from step to step
 
-    def __init__(self, optimizer: Optimizer, gradients: Floats) -> None:
-        self.optimizer, self.gradients = optimizer, gradients
-        self.limit = min(_MOST_STEPS, _MOST_WORK // len(gradients))
-        self._reading: tuple[Iterator[tuple[int, Floats]], int, Floats] | None = None
+    def __init__(
+        self,
+        optimizer: Optimizer,
+        gradients: Floats,
+        tail: Tail | None = None,
+        ceiling: Floats | None = None,
+        scale: float = 1.0,
+    ) -> None:
+        self.optimizer, self.gradients, self.scale = optimizer, gradients, scale
+        self.tail, self.ceiling = tail, ceiling
+        self.limit = min(MOST_STEPS, _MOST_WORK // len(gradients))
+        self._restart()
 
-    def _stretches(self) -> Iterator[tuple[int, Floats]]:
-        """A step count, and U after each of the steps that follow it."""
-        run = stepping.start_drift(self.optimizer, self.gradients)
-        schedule, step = self.optimizer.rate_schedule, 0
-        while step < self.limit:
-            length = min(max(step, 64), max((1 << 19) // len(self.gradients), 4))
-            factors = schedule.factors(step, step + length) if schedule else None
-            with np.errstate(over="ignore", invalid="ignore"):
-                times = run.advance(factors, length) / -self.gradients
-            yield step, np.fmax(times, -np.inf)  # a NaN never crosses
-            step += length
-            threads.checkpoint(step, None)
-        raise self._too_long()
+    def _restart(self) -> None:
+        self._run: Any = None
+        self._step = 0
+        # U before the latest stretch of steps, and after each of them.
+        self._before = np.zeros(len(self.gradients))
+        self._times = np.zeros((0, len(self.gradients)))
 
-    def _too_long(self) -> TooLong:
-        return TooLong(
-            f"the clock of {self.optimizer} has no closed form, and can be stepped for at most "
-            f"{self.limit:,} steps"
-        )
+    @property
+    def _latest(self) -> Floats:
+        return self._times[-1] if self._step else self._before
+
+    @property
+    def _in_tail(self) -> bool:
+        return self.tail is not None and self._step >= self.tail.start
+
+    def _stretch(self, factors: Floats | None, steps: int) -> Floats:
+        self._run = self._run or stepping.start_drift(self.optimizer, self.gradients)
+        times: Floats = self._run.advance(factors, steps)
+        with np.errstate(over="ignore", invalid="ignore"):
+            times /= -self.gradients / self.scale
+        return times
+
+    def _advance(self) -> None:
+        self._check_reach(self._step + 1)
+        step, schedule = self._step, self.optimizer.rate_schedule
+        length = min(max(step, 64), max(_STRETCH_VALUES // len(self.gradients), 4))
+        if self.tail:
+            length = min(length, self.tail.start - step)
+        times = self._stretch(schedule.factors(step, step + length) if schedule else None, length)
+        self._before, self._times, self._step = self._latest, times, step + length
+        threads.checkpoint(self._step, None)
+
+    def _check_reach(self, steps: int) -> None:
+        if min(steps, self.tail.start if self.tail else steps) > self.limit:
+            raise Undecided(
+                f"the clock of {self.optimizer} has no closed form, and can be stepped for at most "
+                f"{self.limit:,} steps"
+            )
 
     def at(self, steps: int) -> Floats:
         """Rising step counts carry on from the last."""
-        if steps > self.limit:
-            raise self._too_long()
-        if self._reading is None or steps <= self._reading[1]:
-            self._reading = self._stretches(), -1, np.zeros((1, len(self.gradients)))
-        stretches, before, times = self._reading
-        while steps > before + len(times):
-            before, times = next(stretches)
-        self._reading = stretches, before, times
-        return times[steps - before - 1]  # type: ignore[no-any-return]
+        if steps == 0:
+            return np.zeros(len(self.gradients))
+        self._check_reach(steps)
+        if steps < self._step - len(self._times):
+            self._restart()
+        while self._step < steps and not self._in_tail:
+            self._advance()
+        if self.tail and steps > self._step:
+            return self._after(self.tail.gain.at(steps - self._step))
+        row = steps - (self._step - len(self._times)) - 1
+        return self._times[row] if row >= 0 else self._before
 
-    def first(self, gap: Callable[[Any], float]) -> Steps:
-        """U may fall again, so every step counts. NEVER means that it has stopped rising."""
-        schedule = self.optimizer.rate_schedule
-        # A function may pause at zero, so it gets longer to show that it has not ended.
-        steady_from = 0 if schedule is None else 1 << 17 if schedule.end is None else schedule.end
-        peak = earlier_peak = last = np.zeros(len(self.gradients))
-        next_look = max(_SETTLING_STEPS, steady_from)
-        if gap(peak) >= 0:
+    def parting_steps(self, twin: "Stepped", horizon: int) -> Floats:
+        """For each gradient, the first step at which U differs from the twin's, else infinity.
+        They may meet again, but only between bursts whose times rounding decides."""
+        self._check_reach(horizon)
+        self._restart()
+        twin._restart()
+        parted = np.full(len(self.gradients), np.inf)
+        while self._step < horizon and not (self._in_tail or twin._in_tail):
+            steps = self._step + 1
+            self._advance()
+            twin._advance()
+            size = np.maximum.accumulate(np.abs(self._times)) + np.abs(self._before)
+            with np.errstate(invalid="ignore"):
+                apart = np.abs(self._times - twin._times) > _APART * size
+            parted = np.minimum(parted, np.where(apart.any(0), steps + apart.argmax(0), np.inf))
+        return parted
+
+    def _after(self, gain: Floats | float) -> Floats:
+        assert self.tail
+        return self._latest + (1 - float(self.tail.decay) * self._latest) * gain
+
+    def exact_tail(self, allowance: Fraction) -> tuple[int, Geometric]:
+        """The start of a geometric tail, and U from there on, with a relative `allowance` on what
+        was stepped."""
+        assert self.tail and isinstance(self.tail.gain, Geometric)  # noqa: PT018
+        offset = Fraction(self.at(self.tail.start)[0]) * (1 + allowance)
+        gain = self.tail.gain.scaled(1 - self.tail.decay * offset)
+        return self.tail.start, replace(gain, offset=offset)
+
+    def first(self, gap: Gap, slack: float) -> Steps:
+        found = self.first_before_tail(gap, slack)
+        if found is not None:
+            return found
+        assert self.tail
+        start, gain = self.tail.start, self.tail.gain
+        ceiling = np.maximum(self._latest, self._after(gain.ceiling))
+        return start + first_reaching(lambda steps: self.at(start + steps), ceiling, gap, slack)
+
+    def first_before_tail(self, gap: Gap, slack: float) -> Steps | None:
+        """None leaves the question to the tail. A U within `slack` of the goal is a tie."""
+
+        def reached(time: Floats) -> bool:
+            return gap(time * (1 + slack)) >= 0
+
+        self._restart()
+        if reached(self._latest):
             return 0
-        if (ceiling := self._ceiling()) is not None and gap(ceiling) < 0:
-            return NEVER
-        for before, times in self._stretches():
-            row = _first_row(times, gap)
-            if row is not None and _equal(times[row - 1] if row else last, times[row]):
-                # The allowance for ties must not let U reach a limit that it only creeps up to.
-                row = _first_row(times * (1 - 2 * self.slack), gap)
-            if row is not None:
-                return before + row + 1
-            last = times[-1]
-            peak = np.maximum(peak, times.max(axis=0))
-            if before >= next_look:
-                stalled = (peak <= earlier_peak * (1 + 1e-12)).all()
-                if stalled or ((peak <= earlier_peak * 1.001).all() and gap(peak * 1.05) < 0):
-                    return NEVER
-                earlier_peak, next_look = peak, 2 * before
-        raise AssertionError("_stretches raises at its end")
-
-    def _ceiling(self) -> Floats | None:
-        """Under decay, Adagrad creeps too slowly to be seen to stall. But it cannot pass its point
-        of rest by more than one step."""
-        one = self.optimizer
-        if isinstance(one, Adagrad) and one.weight_decay and one.schedule is None:
-            return 1 / one.weight_decay + one.lr / self.gradients
+        peak, earlier_gap, next_look = self._latest, -np.inf, _PATIENCE * self.limit / 2
+        while not self._in_tail:
+            if self.ceiling is not None and gap(self.ceiling * (1 + slack)) < 0:
+                return NEVER
+            self._advance()
+            if (row := _first_row(self._times, reached)) is not None:
+                step = self._step - len(self._times) + row + 1
+                return self._confirmed(step, gap, slack)
+            if self.tail is None:
+                peak = np.fmax(peak, np.fmax.reduce(self._times))
+                if self._step >= next_look:
+                    if gap(peak) < earlier_gap * (1 - _HEADWAY):
+                        raise Undecided(f"the clock of {self.optimizer} has stalled, for now")
+                    earlier_gap, next_look = gap(peak), 2 * self._step
         return None
 
-    def _slopes(self, start: int) -> tuple[Floats, Floats]:
-        """U's slope over the `start` steps after step `start`, and over as many after those."""
-        early, middle, late = (self.at(k * start) for k in (1, 2, 3))
-        with np.errstate(invalid="ignore"):
-            return (middle - early) / start, (late - middle) / start
-
-    def late_slope(self) -> Floats | None:
-        """lim U/T, if U comes to rise at a constant rate. A few gradients find out when."""
-        few = Stepped(self.optimizer, self.gradients[:: len(self.gradients) // 16 + 1].copy())
-        earlier, last = few._slopes(longest := 1 << 15)
-        if not _equal(earlier, last) and (last > earlier).all():  # a very high momentum
-            earlier, last = few._slopes(longest := 1 << 20)
-        if not _equal(earlier, last):
-            return None
-        starts = (
-            start for start in (1 << 6, 1 << 9, 1 << 12) if _equal(few._slopes(start)[0], last)
-        )
-        earlier, last = self._slopes(next(starts, longest))
-        return last if _equal(earlier, last) else None
+    def _confirmed(self, step: int, gap: Gap, slack: float) -> Steps:
+        """Where U creeps, the allowance for ties is worth whole steps, and so may rounding be."""
+        before, after = self.at(step - 1), self.at(step)
+        if gap(after * (1 - min(self.slack, _ROUNDING))) < gap(before):
+            raise Undecided(f"rounding decides when {self.optimizer} creeps up to the goal")
+        if gap(with_allowance(before, after, slack)) >= 0:
+            return step
+        later = self.first_before_tail(gap, 0.0)
+        if later is None or later == NEVER:
+            raise Undecided(f"rounding decides whether {self.optimizer} reaches the goal")
+        return later
 
 
-def _equal(earlier: Floats, later: Floats) -> bool:
-    return bool((later > 0).all()) and np.allclose(earlier, later, rtol=1e-9, atol=0)
-
-
-def _first_row(times: Floats, gap: Callable[[Any], float]) -> int | None:
+def _first_row(times: Floats, reached: Callable[[Floats], bool]) -> int | None:
     """The gap rises with every U, so the columns' maxima can rule out a whole stretch."""
-    if not gap(times.max(axis=0)) >= 0:
+    if not reached(np.fmax.reduce(times)):
         return None
     if len(times) == 1:
         return 0
     half = len(times) // 2
-    if (row := _first_row(times[:half], gap)) is not None:
+    if (row := _first_row(times[:half], reached)) is not None:
         return row
-    row = _first_row(times[half:], gap)
+    row = _first_row(times[half:], reached)
     return None if row is None else half + row

@@ -8,7 +8,7 @@ from typing import Any
 import numpy as np
 
 from fastequiv.checks import Floats
-from fastequiv.clocks.search import Steps, first_root
+from fastequiv.clocks.search import BEYOND_ANY_RUN, Gap, Steps, first_reaching
 
 _NODES = 12
 _TERM_BY_TERM = 32
@@ -55,12 +55,34 @@ TERMS = {"rmsprop": _rmsprop_term, "adagrad": _adagrad_term}
 @dataclass(frozen=True)
 class Summed:
     term: Callable[[Floats], Floats]  # from steps to what each adds, a row for each gradient
+    bounded: bool = False  # whether the terms come to fall as t^−1.5
 
-    slack = 1e-15
+    slack = 0.0
+
+    @property
+    def ceiling(self) -> Floats | float:
+        if not self.bounded:
+            return np.inf
+        # By then, the terms that are left add up to twice their first, times its step number.
+        last, later = self.term(np.array([1.0, 4.0]) * BEYOND_ANY_RUN).T
+        left = np.where(later < last / 7, 3.0 * BEYOND_ANY_RUN * last, np.inf)
+        return self.at(BEYOND_ANY_RUN) + left
 
     def at(self, steps: int) -> Floats:
         nodes, weights = summation_rule(steps)
         return (self.term(nodes) * weights).sum(axis=-1)  # type: ignore[no-any-return]
 
-    def first(self, gap: Callable[[Any], float]) -> Steps:
-        return first_root(lambda steps: gap(self.at(steps)))
+    def first(self, gap: Gap, slack: float) -> Steps:
+        return first_reaching(self.at, self.ceiling, gap, slack)
+
+
+@dataclass(frozen=True)
+class Straight:
+    """A sum whose terms are all the same."""
+
+    slope: Floats  # one for each gradient
+
+    ceiling = np.inf
+
+    def at(self, steps: int) -> Floats:
+        return self.slope * float(steps)

@@ -7,9 +7,9 @@ from typing import Any
 
 import numpy as np
 
+from fastequiv.clocks.arrays import coded
 from fastequiv.clocks.convert import Converter
 from fastequiv.clocks.search import Steps
-from fastequiv.comparison import coded
 from fastequiv.display import Plot, Section, Table
 from fastequiv.measure import steps_to
 from fastequiv.optimizers import BUILT_IN, SGD

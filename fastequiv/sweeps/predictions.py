@@ -6,9 +6,8 @@ from dataclasses import replace
 import numpy as np
 
 from fastequiv.checks import Floats, Integers
-from fastequiv.clocks.arrays import UNDECIDED, convert_adaptive, convert_linear
+from fastequiv.clocks.arrays import UNDECIDED, coded, convert_adaptive, convert_linear
 from fastequiv.clocks.convert import CLOCKS, Converter
-from fastequiv.comparison import clock_prediction, coded
 from fastequiv.engine.lanes import LARGEST
 from fastequiv.engine.plan import questions_for
 from fastequiv.engine.solve import solve_batch
@@ -79,7 +78,7 @@ def _by_clock_singly(cells: Cells, method: str, t0: Integers) -> Integers:
         converter = Converter(problem)
         for index, place in enumerate(chosen):
             pair = same.optimizer("reference", index), same.optimizer("optimizer", index)
-            predicted[place] = coded(clock_prediction(converter, int(counts[place]), *pair, method))
+            predicted[place] = coded(converter.convert(int(counts[place]), *pair, method))
     return predicted[places]
 
 
