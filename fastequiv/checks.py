@@ -87,9 +87,17 @@ def choice(name: str, value: Any, allowed: Collection[str]) -> str:
     return value
 
 
+THOUSANDS = re.compile(r"(?<![\w.])\d{1,3},\d{3}(?![\w.])")
+
+
 def ungrouped(name: str, text: str) -> None:
-    """In a written list, `1,024` would pass for 1 and 24, and `0,01` for 0 and 1."""
-    if found := re.search(r"\d+[,\s]0\d+", text):
+    """In a written list, `1,024` would pass for 1 and 24, and `0,01` for 0 and 1. Milestones are
+    written in order, so `step([1,500, 2,500])` holds two of them."""
+    found = re.search(r"\d+[,\s]0\d+", text)
+    if not found and (listed := re.search(r"step\((milestones\s*=\s*)?[\[(]([\d,\s]+)", text)):
+        milestones = [int(digits) for digits in re.findall(r"\d+", listed[2])]
+        found = THOUSANDS.search(listed[2]) if milestones != sorted(milestones) else None
+    if found:
         raise InputError(
             f"{name} holds {found[0]!r}, which looks like one number; write numbers like 1024 "
             "and 0.01, since commas and spaces separate them"

@@ -91,6 +91,7 @@ def test_the_study_reproduces_every_condition(as_json):
         ("steps --power-law 1,000 --q 0.5", "--power-law"),
         ("steps --curvature 1 --q 0.5 --schedule cosine(10,000)", "'10,000'"),
         ("steps --curvature 1 --q 0.5 --optimizer SGD(schedule=step([1,000]))", "'1,000'"),
+        ("steps --curvature 1 --q 0.5 --schedule step([1,500,2,500])", "'1,500'"),
         ("steps --curvature 1 --q 0.5 --optimizer SGD(0.1,lr=0.2)", "lr is given twice"),
         ("predict --t0 1.5", "t0"),
         ("nonsense", "nonsense"),

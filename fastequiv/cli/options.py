@@ -19,8 +19,6 @@ from fastequiv.prediction import METHODS
 Command = Callable[..., Any]
 Decorator = Callable[[Command], Command]
 
-_THOUSANDS = re.compile(r"(?<![\w.])\d{1,3},\d{3}(?![\w.])")
-
 
 class _Numbers(click.ParamType[Any]):
     name = "x,y,..."
@@ -46,7 +44,7 @@ class _Numbers(click.ParamType[Any]):
         """Where something else separates the numbers, a bare comma is likely inside one."""
         if re.search(r";|\d\s+\d", text):
             return bool(re.search(r"\d,\d", text))
-        return ", " in text and bool(_THOUSANDS.search(text))
+        return ", " in text and bool(checks.THOUSANDS.search(text))
 
 
 class _Sizes(_Numbers):
@@ -55,7 +53,7 @@ class _Sizes(_Numbers):
     def _may_be_grouped(self, text: str, numbers: list[float]) -> bool:
         in_order = sorted(numbers) in (numbers, numbers[::-1])
         powers_of_two = all(math.frexp(number)[0] == 0.5 for number in numbers)
-        if not in_order and not powers_of_two and _THOUSANDS.search(text):
+        if not in_order and not powers_of_two and checks.THOUSANDS.search(text):
             return True
         return super()._may_be_grouped(text, numbers)
 
