@@ -56,8 +56,10 @@ def init(optimizer: Optimizer, x0: ArrayLike) -> State:
     return start_state(_plain(optimizer), checks.numbers("x0", x0, FINITE).copy())
 
 
-def pack(optimizers: Iterable[Optimizer]) -> Floats:
+def pack(optimizers: Optimizer | Iterable[Optimizer]) -> Floats:
     """The `settings` of `run_batch`: a row for each built-in optimizer."""
+    if not isinstance(optimizers, Iterable):
+        optimizers = [optimizers]
     rows = [settings_of(_plain(optimizer)).view(np.float64) for optimizer in optimizers]
     return np.array(rows).reshape(-1, _SETTINGS)
 
@@ -95,7 +97,7 @@ def run_batch(
 
     `settings` comes from `pack`. It, `curvature` and `x0` have a row for each run, or one row for
     all. Returns `first` and `sustained` (-1 where missing), the status as an index into
-    `STATUSES`, and `sensitive`: 1 if `first` is sensitive to rounding, plus 2 if `sustained` is.
+    `STATUSES`, and `sensitive`: 1 if `first` is sensitive, plus 2 if `sustained` is.
     """
     for name, array in (("settings", settings), ("curvature", curvature), ("x0", x0)):
         _check_array(name, array, 2)

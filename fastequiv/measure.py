@@ -9,7 +9,7 @@ import numpy as np
 from numpy.typing import ArrayLike
 
 from fastequiv import checks
-from fastequiv.checks import FRACTION, Floats, InputError, Interval
+from fastequiv.checks import FRACTION, Floats, InputError, Integers, Interval
 from fastequiv.endpoints import ENDPOINTS, Endpoints, Status
 from fastequiv.engine import skipping, stepping
 from fastequiv.engine.native import FOREVER, settings_of
@@ -91,6 +91,8 @@ def fractions_for(problem: Quadratic, q: ArrayLike | None, target: ArrayLike | N
         loss = problem.initial_loss
         fractions = checks.numbers("target", target, Interval(0, loss, "()")) / loss
     check_reachable(fractions, problem.initial_loss)
+    if problem.least_ratio:
+        problem.check_known(fractions.min())
     return fractions
 
 
@@ -114,7 +116,9 @@ def _endpoints(solution: Solution, index: int, q: float, plan: Plan) -> Endpoint
     if solution.intervals is not None:
         ends = solution.intervals[index]
         judged = ENDPOINTS if plan.sustained and plan.max_steps is not None else ENDPOINTS[:1]
-        intervals = {f"{end}_interval": (_step(ends[end][0]), _step(ends[end][1])) for end in judged}
+        intervals = {
+            f"{end}_interval": (_step(ends[end][0]), _step(ends[end][1])) for end in judged
+        }
     return Endpoints(
         q=q,
         first=_step(first),
@@ -155,7 +159,16 @@ def loss_curve(
     last = checks.integer("steps", steps, 0, MAX_CURVE) if chosen is None else int(chosen.max())
     plan = Plan(last, True, method, batch_size, replicas, seed)
     plan.check(problem, optimizer)
-    stack = stack_for(problem, optimizer)
+    ratios = _curve(problem, optimizer, plan, last, chosen)
+    if problem.least_ratio:
+        ratios[ratios < problem.least_ratio] = np.nan
+    return ratios
+
+
+def _curve(
+    problem: Quadratic, optimizer: Optimizer, plan: Plan, last: int, chosen: Integers | None
+) -> Floats:
+    stack, method = stack_for(problem, optimizer), plan.method
     count = last + 1 if chosen is None else len(chosen)
     if plan.skips(optimizer) and (method == "skip" or _jumps_pay(plan, stack.size, last, count)):
         question = questions_for(settings_of(optimizer), np.array([0.5]), plan.noise_scale)
@@ -193,4 +206,6 @@ def loss_floor(
         raise InputError(f"loss_floor needs SGD without a schedule or ema, got {optimizer}")
     question = questions_for(settings_of(optimizer), np.array([1e-12]), plan.noise_scale)
     start = np.zeros(1, np.int64)
-    return float(skipping.outlooks(stack_for(problem, optimizer), question, start)["floor"][0])
+    floor = float(skipping.outlooks(stack_for(problem, optimizer), question, start)["floor"][0])
+    problem.check_known(floor)
+    return floor

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import copy
 from dataclasses import dataclass
 from typing import TYPE_CHECKING, Any, Literal, Self
 
@@ -39,6 +40,9 @@ class Quadratic:
     noise: Floats | None
     initial_loss: float
     basis: Basis
+    least_ratio: float = (
+        0.0  # for a fitted problem, the loss ratio below which its log says nothing
+    )
 
     def __init__(
         self,
@@ -209,7 +213,21 @@ class Quadratic:
     def with_noise(self, noise: ArrayLike) -> Self:
         """The same problem with this gradient variance."""
         arrays = _checked(self.curvature, self.optimum, self.multiplicity, noise)
-        return self._from_start(self.start, arrays, self.basis)
+        return self._from_start(self.start, arrays, self.basis).known_down_to(self.least_ratio)
+
+    def known_down_to(self, ratio: float) -> Self:
+        """The same problem, which refuses questions about a loss ratio below `ratio`."""
+        problem = copy.copy(self)
+        problem.__dict__["least_ratio"] = checks.number("ratio", ratio, checks.UNIT)
+        return problem
+
+    def check_known(self, ratio: float) -> None:
+        """Refuses a loss ratio that lies beyond the log that this problem was fitted to."""
+        if ratio < self.least_ratio:
+            raise InputError(
+                f"q = {ratio:.4g} lies beyond what the log shows: this problem was fitted to a run "
+                f"that only got down to q = {self.least_ratio:.4g}"
+            )
 
     def preconditioned(self, power: float) -> Self:
         """The problem whose gradient is this one's times `curvature^−power`, at the same loss."""

@@ -157,6 +157,22 @@ def test_the_fitted_problem_reproduces_the_log(scale):
         fe.steps_to(problem, fe.Adam(), 0.5)
 
 
+def test_a_fitted_problem_answers_nothing_beyond_its_log():
+    problem = fe.Quadratic.from_loss_curve(CURVE[:101], PLAIN)
+    assert fe.steps_to(problem, PLAIN, CURVE[100] * 1.001).first == 100
+    for ask in (
+        lambda q: fe.steps_to(problem, HEAVY, [0.9, q]),
+        lambda q: fe.steps_to(problem.with_noise(1), HEAVY, q, batch_size=9),
+        lambda q: fe.compare(problem, PLAIN, HEAVY, q),
+        lambda q: fe.sweep(problem, HEAVY, over={"q": [0.9, q]}),
+        lambda q: fe.tune(problem, HEAVY, q),
+        lambda q: fe.loss_floor(problem, HEAVY),
+    ):
+        with pytest.raises(fe.InputError, match="beyond what the log shows"):
+            ask(CURVE[100] / 2)
+    assert np.isnan(fe.loss_curve(problem, PLAIN, [100, 1000])).tolist() == [False, True]
+
+
 def test_a_log_that_starts_late_measures_q_from_its_first_row():
     forecast = fe.fit_loss_curve(CURVE[50::50], PLAIN, steps=range(50, 2001, 50)).predict(
         HEAVY, 0.1

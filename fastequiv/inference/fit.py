@@ -25,6 +25,7 @@ Floor = float | Literal["fit"]
 
 MOST_MISFIT = 0.01  # beyond the noise, as a part of the loss
 _LEAST_ROWS = 2
+_LAST_BIN = 0.02
 _STEEP_MOMENTUM = 0.96
 _PLAIN_MISFIT = 0.15  # more than a usual log's noise
 _RATE = Interval(1e-20, 1e20)  # keeps the fitted curvatures within what a Quadratic takes
@@ -96,7 +97,11 @@ class Fit(Tabular):
         # The floor starts at the origin, where weight decay leaves it alone.
         optimum = np.where(np.arange(len(start)) == 0, -start, 0.0)
         used = weights > 0
-        return Quadratic(curvature[used], (start + optimum)[used], optimum[used], basis="fitted")
+        problem = Quadratic(curvature[used], (start + optimum)[used], optimum[used], basis="fitted")
+        lowest = (self.spectrum.curve.min() + self.offset - self.floor) / problem.initial_loss
+        # The last bin's middle is short of the log's end, and noise hides some more.
+        allowance = 1 + _LAST_BIN + 2 * self.noise
+        return problem.known_down_to(min(max(lowest / allowance, 0), 1))
 
     def curve(self, optimizer: SGD, steps: Floats) -> Floats:
         """The loss that a linear optimizer would log at these steps."""
@@ -267,10 +272,11 @@ def _steps(steps: ArrayLike | None, every: int, rows: int) -> Integers:
 def fitted_problem(
     problem: Quadratic, reference: Optimizer, t0: int, batch_size: float | None
 ) -> Quadratic | None:
-    """The problem fitted to the reference's loss curve up to t0, or None if the fit refuses."""
+    """The problem fitted to the reference's loss curve up to t0, or None if the fit refuses. It
+    is only asked about the loss that the reference reached there."""
     try:
         steps = landmarks(t0, transient(_linear("reference", reference).momentum))
         losses = loss_curve(problem, reference, steps, batch_size=batch_size)
-        return fit_loss_curve(losses, reference, steps=steps).problem
+        return fit_loss_curve(losses, reference, steps=steps).problem.known_down_to(0)
     except InputError:
         return None
