@@ -83,3 +83,18 @@ def expected_curve(problem, sgd, steps, batch_size, factors=None, number=float):
             kick = np.outer(rows[:, 4], rows[:, 4]) * noise / batch_size
             moments = rows[:, :4] @ moments @ rows[:, :4].T + kick
     return total / total[0]
+
+
+def exact_noisy_ratio(curvature, sgd, step, batch_size):
+    """One direction from 1 with unit noise: the moments of (e, v) by doubling, in 80 digits."""
+    with mpmath.workdps(80):
+        lr, mu, slope = map(mpmath.mpf, (sgd.lr, sgd.momentum, curvature))
+        lead, echo = (1 + mu, mu * mu) if sgd.nesterov else (1, mu)
+        move = mpmath.matrix([[1 - lr * lead * slope, -lr * echo], [slope, mu]])
+        kick = mpmath.matrix([-lr * lead, 1])
+        added, moments = kick * kick.T / batch_size, mpmath.matrix([[1, 0], [0, 0]])
+        while step:
+            if step & 1:
+                moments = move * moments * move.T + added
+            added, move, step = move * added * move.T + added, move * move, step >> 1
+        return float(moments[0, 0])

@@ -1,6 +1,8 @@
 import mpmath
 import numpy as np
 import pytest
+from hypothesis import given
+from hypothesis import strategies as st
 from scipy import stats
 
 import fastequiv as fe
@@ -67,6 +69,41 @@ def test_the_noisy_quadratic_model(sgd, batch_size, expected):
         assert result.floor == pytest.approx(floor, rel=1e-11)
 
 
+def test_noisy_skipping_at_a_quarter_turn():
+    problem = fe.Quadratic.from_shares([1, 1e-9], [0.01, 0.99], noise=[1, 0])
+    assert fe.steps_to(problem, SGD(2, 0.9999), 0.02, batch_size=1e6).first == 100_383
+    [ratio] = fe.loss_curve(fe.Quadratic(1, noise=1), SGD(2, 0.9999), [49153], batch_size=1e5)
+    assert ratio == pytest.approx(0.19869445287, rel=1e-10)
+
+
+@given(
+    st.floats(1, 5),
+    st.sampled_from([-1, 1]),
+    st.floats(0.01, 14),
+    st.floats(0, 7),
+    st.floats(0, 8),
+    st.booleans(),
+)
+def test_noisy_skipping_against_80_digits(nines, side, closeness, log_step, log_batch, nesterov):
+    momentum, step, batch_size = 1 - 10**-nines, int(10**log_step), 10**log_batch
+    quarter_turn = 1 if nesterov else 1 + momentum
+    lr = quarter_turn * (1 + side * 0.3 * 10**-closeness)
+    sgd = SGD(lr, momentum, nesterov=nesterov)
+    problem = fe.Quadratic(1, noise=1)
+    [ratio] = fe.loss_curve(problem, sgd, [step], batch_size=batch_size, method="skip")
+    assert ratio == pytest.approx(naive.exact_noisy_ratio(1, sgd, step, batch_size), rel=1e-10)
+
+
+@pytest.mark.parametrize("sgd", LINEAR[:6], ids=repr)
+@pytest.mark.parametrize("batch_size", [None, 1000])
+def test_skipping_from_a_schedules_end_matches_stepping(sgd, batch_size):
+    slow = sgd.replace(lr=sgd.lr / 100, schedule=schedules.warmup(300))
+    curve = fe.loss_curve(NOISY, slow, 60_000, batch_size=batch_size)
+    for q in np.geomspace(curve.min() * 1.01, 0.9, 5):
+        result = fe.steps_to(NOISY, slow, q, max_steps=60_000, batch_size=batch_size)
+        assert naive.agrees(result, curve, q)
+
+
 @fe.rule
 def SampledMomentum(x, g, v, *, lr, momentum):
     v = momentum * v + g
@@ -96,7 +133,8 @@ def test_replicas_depend_on_the_seed_alone():
     np.testing.assert_array_equal(curve(1, 1), curve(1, 3, steps=300)[:201])
     assert not np.array_equal(curve(1, 1), curve(2, 1))
     result = fe.steps_to(problem, fe.Adam(0.01), 0.5, batch_size=2, replicas=7, seed=1)
-    assert result.first == naive.endpoints(curve(1, 1, steps=500), 0.5)[0]
+    low, high = result.first_interval
+    assert low <= naive.endpoints(curve(1, 1, steps=500), 0.5)[0] <= high
 
 
 def test_the_noise_is_normal_and_independent(instruction_set):

@@ -112,7 +112,9 @@ class Evidence:
     def is_first_unclear(self) -> bool:
         was_refuted = 0 <= self.earliest_dip < min(self.first.surely_above, self.horizon)
         sure = self.step if self.first.sure < 0 else self.first.sure
-        return was_refuted or (0 <= self.first.mean <= self.horizon and sure >= self.first.deadline())
+        return was_refuted or (
+            0 <= self.first.mean <= self.horizon and sure >= self.first.deadline()
+        )
 
     @property
     def is_sustained_unclear(self) -> bool:

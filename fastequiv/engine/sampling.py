@@ -6,7 +6,6 @@ from itertools import chain
 
 import numpy as np
 
-from fastequiv.checks import Floats
 from fastequiv.engine.evidence import Bands, Evidence
 from fastequiv.engine.native import FOREVER, Records, fresh_marks
 from fastequiv.engine.noise_floor import LEAST_REPLICAS, PATIENCE, Floor, FloorFinder, waiting_time
@@ -55,7 +54,7 @@ class _Sample:
         self, stack: Stack, optimizer: Optimizer, plan: Plan, horizon: int, questions: Records
     ) -> None:
         self.stack, self.optimizer, self.plan, self.questions = stack, optimizer, plan, questions
-        self.width = stack.size * plan.replicas
+        self.width: int = stack.size * plan.replicas
         self.horizon, self.sustained = horizon, plan.judges_sustained(optimizer)
         self.freezes_at = frozen_from(optimizer)
         self.thresholds = np.ascontiguousarray(questions["threshold"])
@@ -109,7 +108,7 @@ class _Sample:
         elif floor and floor.high <= threshold:
             evidence.confirm()
         elif floor and floor.high < np.inf and not evidence.has_crossed:
-            return evidence.step * self.width > PATIENCE  # too near the floor to tell
+            return bool(evidence.step * self.width > PATIENCE)  # too near the floor to tell
         return bool(marks["through"][0] == FOREVER)
 
     def _is_unclear(self, index: int, evidence: Evidence, bands: Bands) -> bool:

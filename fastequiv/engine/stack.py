@@ -31,7 +31,7 @@ class Stack:
         noise: Floats | None = None,
         buffer: Floats | None = None,  # the momentum of a linear run that is under way
     ) -> None:
-        self.size = curvature.shape[-1]
+        self.size: int = curvature.shape[-1]
         self.curvature = np.ascontiguousarray(curvature)
         self.start = np.ascontiguousarray(start)
         self.initial_loss = np.ascontiguousarray(initial_loss)

@@ -104,11 +104,13 @@ class Tail:
 
 
 def _variances(sgd: SGD, rate: float, curvature: Floats, doublings: int) -> Floats:
-    """Of the moving average, under unit noise. The state is the error, the buffer and the average."""
+    """Of the moving average, under unit noise. The state is the error, buffer and average."""
     mu, keep = sgd.momentum, sgd.ema
     lead, echo = (1 + mu, mu * mu) if sgd.nesterov else (sgd.gain, mu)
     kick = np.array([-rate * lead, sgd.gain, -rate * lead * (1 - keep)])
-    drift = np.array([[1, -rate * echo, 0], [0, mu, 0], [1 - keep, -rate * echo * (1 - keep), keep]])
+    drift = np.array(
+        [[1, -rate * echo, 0], [0, mu, 0], [1 - keep, -rate * echo * (1 - keep), keep]]
+    )
     move = drift + np.multiply.outer(curvature + sgd.weight_decay, np.outer(kick, [1, 0, 0]))
     covariance = np.outer(kick, kick) * np.ones_like(move)
     with np.errstate(over="ignore", invalid="ignore"):

@@ -1,6 +1,7 @@
 """Steps one run whose curve is exact, and watches for its crossings."""
 
 import numpy as np
+from numpy.typing import NDArray
 
 from fastequiv.checks import Floats
 from fastequiv.engine import tails
@@ -43,8 +44,8 @@ def watch(
     return marks
 
 
-def _is_answered(marks: Records, sustained: bool) -> Records:
-    settled: Records = marks["through"] == FOREVER
+def _is_answered(marks: Records, sustained: bool) -> NDArray[np.bool_]:
+    settled: NDArray[np.bool_] = marks["through"] == FOREVER
     return settled if sustained else settled | (marks["first"] >= 0)
 
 

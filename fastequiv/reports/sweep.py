@@ -74,7 +74,7 @@ def _statuses(table: pd.DataFrame) -> str:
     listed = ", ".join(f"{n:,} {str(name).replace('_', ' ')}" for name, n in tally.items() if n)
     sentence = f"Of {len(table):,} runs: {listed}."
     if sensitive := int(table["sensitive"].sum()):
-        sentence += f" {sensitive:,} are sensitive to rounding."
+        sentence += f" {sensitive:,} are sensitive to rounding or to the horizon."
     if "t0" in table and (missing := int(table["t0"].isna().sum())):
         sentence += f" The reference does not reach the endpoint in {missing:,} cells."
     return sentence

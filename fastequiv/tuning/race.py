@@ -123,7 +123,7 @@ class Race:
             # Rounded up to a few values, so that settings run together.
             enough = 2 ** (np.ceil(8 * np.log2(self._enough(chosen[is_down]))) / 8)
             longer[is_down] = np.minimum(_GROWTH * done[is_down], np.ceil(enough))
-        return np.minimum(longer, self.last_horizon).astype(np.int64)
+        return np.array(np.minimum(longer, self.last_horizon), np.int64)
 
     def _enough(self, chosen: Integers) -> Floats:
         """The horizons at which these settings' step counts become final, if they hold."""

@@ -118,7 +118,8 @@ class Tuner:
     ) -> None:
         plan.check(problem, optimizer)
         self.problem, self.optimizer, self.plan = problem, optimizer, plan
-        self.endpoint = checks.choice("endpoint", endpoint or "sustained", ENDPOINTS)
+        self.endpoint: Endpoint = endpoint or "sustained"
+        checks.choice("endpoint", self.endpoint, ENDPOINTS)
         self.scan = Scan(problem, optimizer, over)
         self.cells = self.scan.cells()
         self.bounds = np.zeros(len(self.cells))

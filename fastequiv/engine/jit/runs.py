@@ -126,7 +126,14 @@ class MomentRun:
     def __init__(self, stack: Stack, sgd: SGD, plan: Plan, twin: bool) -> None:
         self.stack, self.problem, self.sgd = stack, _columns(stack), sgd
         self.twin, self.started = twin, False
-        self.settings = sgd.momentum, sgd.nesterov, sgd.weight_decay, sgd.ema, plan.noise_scale, twin
+        self.settings = (
+            sgd.momentum,
+            sgd.nesterov,
+            sgd.weight_decay,
+            sgd.ema,
+            plan.noise_scale,
+            twin,
+        )
         self.state = np.zeros((len(moments.ROWS), stack.size))
         self.state[[moments.E, moments.A]] = stack.start[0]
         self.parts = Parts(stack.size)
