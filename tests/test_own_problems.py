@@ -153,6 +153,48 @@ def test_torch_settings_that_need_a_choice():
         fe.from_torch(torch.optim.SGD([first], maximize=True))
 
 
+@pytest.mark.parametrize(("name", "moved"), [("SGD", "momentum"), ("Adam", "betas")])
+@pytest.mark.parametrize(
+    ("scheduler", "arguments"), [("OneCycleLR", (0.1, 400)), ("CyclicLR", (0.004, 0.1))]
+)
+def test_a_scheduler_that_cycles_the_momentum_is_refused(name, moved, scheduler, arguments):
+    torch = pytest.importorskip("torch")
+
+    def scheduled(**options):
+        theirs = getattr(torch.optim, name)([torch.zeros(1, requires_grad=True)])
+        getattr(torch.optim.lr_scheduler, scheduler)(theirs, *arguments, **options)
+        return theirs
+
+    with pytest.raises(fe.InputError, match=f"moves this optimizer's {moved}"):
+        fe.from_torch(scheduled(), schedule="warmup(5)")
+    expected = getattr(fe, name)(0.004, schedule="warmup(5)")
+    assert fe.from_torch(scheduled(cycle_momentum=False), schedule="warmup(5)") == expected
+    constant = {moved: expected.arguments[moved]}
+    assert fe.from_torch(scheduled(), schedule="warmup(5)", **constant) == expected
+
+
+def test_a_scheduler_of_another_setting_is_refused():
+    torch = pytest.importorskip("torch")
+    group = {"params": [torch.zeros(1, requires_grad=True)], "initial_weight_decay": 0.1}
+    with pytest.raises(fe.InputError, match="moves this optimizer's weight_decay"):
+        fe.from_torch(torch.optim.SGD([group], weight_decay=0.1))
+
+
+@pytest.mark.parametrize("name", ["Adam", "AdamW"])
+@pytest.mark.parametrize("decoupled", [False, True])
+def test_a_group_decides_whether_its_decay_is_decoupled(name, decoupled):
+    torch = pytest.importorskip("torch")
+    x, ratios = torch.ones(1, dtype=torch.float64), [1.0]
+    group = {"params": [x], "decoupled_weight_decay": decoupled}
+    theirs = getattr(torch.optim, name)([group], lr=torch.tensor([0.125]), weight_decay=0.5)
+    ours = fe.from_torch(theirs)
+    for _ in range(5):
+        x.grad = x.clone()
+        theirs.step()
+        ratios.append(x.item() ** 2)
+    assert fe.loss_curve(fe.Quadratic(1.0), ours, range(6)) == pytest.approx(ratios, rel=1e-6)
+
+
 @pytest.mark.parametrize(
     ("name", "arguments", "ours"),
     [
