@@ -33,6 +33,16 @@ def threads(request):
 
 
 @pytest.fixture
+def one_seeded_thread():
+    torch = pytest.importorskip("torch")
+    before = torch.get_num_threads()
+    torch.set_num_threads(1)
+    torch.manual_seed(0)
+    yield
+    torch.set_num_threads(before)
+
+
+@pytest.fixture
 def cli(capsys):
     """Runs the command line in this process; gives its status, output and errors."""
     from fastequiv.cli import main

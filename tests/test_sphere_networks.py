@@ -10,19 +10,12 @@ from fastequiv import InputError, from_torch, sphere
 
 torch = pytest.importorskip("torch")
 nn = torch.nn
+pytestmark = pytest.mark.usefixtures("one_seeded_thread")
 
 MOMENTUM = partial(torch.optim.SGD, lr=0.1, momentum=0.9, weight_decay=5e-3)
 ADAMW = partial(torch.optim.AdamW, lr=0.01, weight_decay=0.1)
+ADAM_L2 = partial(torch.optim.Adam, lr=0.01, weight_decay=0.01)
 INVARIANT = ["0.weight", "3.weight", "7.weight"]
-
-
-@pytest.fixture(autouse=True)
-def one_seeded_thread():
-    before = torch.get_num_threads()
-    torch.set_num_threads(1)
-    torch.manual_seed(0)
-    yield
-    torch.set_num_threads(before)
 
 
 @cache
@@ -197,22 +190,70 @@ def outputs(model, x, training):
         return twin(x)
 
 
-@pytest.mark.parametrize("make", [MOMENTUM, ADAMW, partial(torch.optim.Adam, weight_decay=0.01)])
-def test_rescaling_keeps_the_function_and_its_checkpoint(make):
-    model, x = network(), digits()[0][:50].double()
-    optimizer = make(model.parameters())
+@pytest.mark.parametrize("make", [MOMENTUM, ADAMW, ADAM_L2])
+def test_rescaling_changes_only_the_invariant_weights_updates(make):
+    def after_a_drop(rescaled):
+        torch.manual_seed(0)
+        model = network()
+        optimizer = make(model.parameters())
+        if rescaled:
+            sphere.Rescaler(model, optimizer)
+        train(model, optimizer, 5)
+        optimizer.param_groups[0]["lr"] /= 1000
+        train(model, optimizer, 1)
+        settings = [optimizer.param_groups[0][name] for name in ("lr", "weight_decay")]
+        gradients = [parameter.grad for parameter in model.parameters()]
+        return model.state_dict(), (settings, gradients, model[1].eps)
+
+    (ours, our_rest), (plain, plain_rest) = after_a_drop(True), after_a_drop(False)
+    changed = {name for name in plain if not torch.equal(ours[name], plain[name])}
+    assert changed - {"0.bias", "7.bias"} == set(INVARIANT)
+    torch.testing.assert_close(our_rest, plain_rest, rtol=0, atol=0)
+
+
+class LiteralNorm(nn.Module):
+    def __init__(self, eps):
+        super().__init__()
+        self.normalise = partial(nn.functional.layer_norm, normalized_shape=(8,), eps=eps)
+
+    def forward(self, x):
+        return self.normalise(x)
+
+
+class Standardised(nn.Linear):
+    """Normalises its own weight, as in a normaliser-free network."""
+
+    eps = 1e-5
+
+    def forward(self, x):
+        return x @ nn.functional.layer_norm(self.weight, (self.in_features,), eps=self.eps).T
+
+
+@pytest.mark.parametrize(
+    "first",
+    [lambda: [nn.Linear(5, 8, bias=False), LiteralNorm(1e-5)], lambda: [Standardised(5, 8)]],
+    ids=["literal eps", "standardised weights"],
+)
+def test_a_cosine_to_zero_leaves_the_function_to_the_state_dict_and_its_average(first):
+    model, loader = (nn.Sequential(*first(), nn.ReLU(), nn.Linear(8, 5)) for _ in range(2))
+    optimizer, x = ADAMW(model.parameters()), torch.randn(64, 5)
+    scheduler = torch.optim.lr_scheduler.CosineAnnealingLR(optimizer, 100)
     rescaler = sphere.Rescaler(model, optimizer)
-    train(model, optimizer, 10)
-    model.double()
-    before, norm = [outputs(model, x, mode) for mode in (True, False)], model[0].weight.norm()
-    optimizer.param_groups[0]["lr"] /= 1000
-    rescaler.apply()
-    assert model[0].weight.norm() < norm / 5
-    after = [outputs(model, x, mode) for mode in (True, False)]
-    torch.testing.assert_close(after, before, rtol=1e-9, atol=1e-9)
-    for loader in (network().double(), model):
-        loader.load_state_dict(model.state_dict())
-        torch.testing.assert_close(outputs(loader, x, False), before[1], rtol=1e-9, atol=1e-9)
+    for step in range(100):
+        if step == 20:
+            average = copy.deepcopy(model)
+        before = outputs(model, x, False)
+        optimizer.zero_grad()
+        (model(x) - x).square().mean().backward()
+        optimizer.step()
+        scheduler.step()
+    assert rescaler.layers == ["0.weight"]
+    torch.testing.assert_close(outputs(model, x, False), before, rtol=0, atol=0.01)
+    loader.load_state_dict(model.state_dict())
+    for name, tensor in average.state_dict().items():
+        tensor.copy_(model.state_dict()[name])
+    for other in (loader, average):
+        assert torch.equal(outputs(other, x, False), outputs(model, x, False))
 
 
 class TransformersNorm(nn.Module):
@@ -259,62 +300,112 @@ def test_a_checkpoint_evaluates_and_resumes_exactly(make, norm):
         torch.testing.assert_close(dict(model.named_parameters()), finished, rtol=1e-6, atol=1e-9)
 
 
-def test_rescaling_keeps_a_tangled_function_and_leaves_groups_without_decay():
-    model, x = Tangle().double(), torch.randn(16, 6).double()
-    nn.init.ones_(model.zero.weight)
+def test_rescaling_leaves_groups_without_decay():
+    model = Tangle()
     rest = [parameter for parameter in model.parameters() if parameter is not model.right.weight]
     optimizer = ADAMW([{"params": rest}, {"params": [model.right.weight], "weight_decay": 0}])
-    rescaler = sphere.Rescaler(model, optimizer)
-    model(x)
-    before, weights = outputs(model, x, False), copy.deepcopy(dict(model.named_parameters()))
-    for group in optimizer.param_groups:
-        group["lr"] /= 100
-    rescaler.apply()
-    scales = [
-        float(model.get_parameter(n).norm().detach() / weights[n].norm().detach()) for n in TANGLED
-    ]
-    assert scales == pytest.approx([0.1, 0.1, 1, 0.1])
-    loaded = Tangle().double()
-    loaded.load_state_dict(model.state_dict())
-    for one in (model, loaded):
-        torch.testing.assert_close(outputs(one, x, False), before, rtol=1e-9, atol=1e-9)
+    rescaler = sphere.Rescaler(model, optimizer, example=torch.randn(16, 6))
+    assert rescaler.layers == ["odd", "left.weight", "last_in_branch.weight"]
 
 
-def test_a_rescaled_run_is_the_run_at_another_rate_and_decay():
-    """Weights times s at (lr, decay) follow the path of the weights at (lr/s², decay·s²)."""
-    models = [nn.Sequential(nn.Linear(5, 4, bias=False), nn.BatchNorm1d(4, affine=False)).double()]
-    models.append(copy.deepcopy(models[0]))
-    optimizers = [MOMENTUM(model.parameters()) for model in models]
-    sphere.Rescaler(models[0], optimizers[0])
-    for step, (x, y) in enumerate(
-        zip(*(torch.randn(9, 8, n).double() for n in (5, 4)), strict=True)
-    ):
-        if step == 4:
-            optimizers[0].param_groups[0]["lr"] /= 16
-            optimizers[1].param_groups[0].update(lr=0.1 / 4, weight_decay=5e-3 / 4)
-        for model, optimizer in zip(models, optimizers, strict=True):
+@pytest.mark.parametrize(
+    ("make", "power"),
+    [
+        (MOMENTUM, 4),
+        (partial(MOMENTUM, nesterov=True, foreach=True), 4),
+        (partial(ADAMW, eps=1e-3), 2),
+        (partial(ADAMW, fused=True), 2),
+        (partial(ADAM_L2, decoupled_weight_decay=True), 2),
+        (ADAM_L2, 3),
+    ],
+)
+def test_a_rescaled_run_turns_as_one_whose_weights_are_scaled(make, power):
+    model = nn.Sequential(nn.Linear(5, 8, bias=False), LiteralNorm(0), nn.Linear(8, 5)).double()
+    models = model, copy.deepcopy(model)
+    optimizers = [make(one.parameters()) for one in models]
+    sphere.Rescaler(model, optimizers[0])
+    scaled, scale = models[1][0].weight, 1
+    for change in (1, 1, 1 / 16, 1, 0.9, 0.9, 5, 1, 1):
+        factor = change ** (1 / power)
+        scale *= factor
+        scaled.detach().mul_(factor)
+        for key, tensor in optimizers[1].state[scaled].items():
+            tensor /= factor ** {"step": 0, "exp_avg_sq": 2}.get(key, 1)
+        x = torch.randn(8, 5).double()
+        for one, optimizer in zip(models, optimizers, strict=True):
+            optimizer.param_groups[0]["lr"] *= change
             optimizer.zero_grad()
-            (model(x) - y).square().mean().backward()
+            (one(x) - x).square().mean().backward()
             optimizer.step()
-    torch.testing.assert_close(2 * models[0][0].weight, models[1][0].weight, rtol=1e-10, atol=0)
+    torch.testing.assert_close(scale * model[0].weight, scaled, rtol=1e-10, atol=0)
+    torch.testing.assert_close(model[2].weight, models[1][2].weight, rtol=1e-10, atol=0)
 
 
-def test_a_warm_up_ends_at_the_initial_scale():
+def test_a_warm_up_ends_at_the_optimizers_own_settings():
     model = network()
     optimizer = ADAMW(model.parameters())
     scheduler = torch.optim.lr_scheduler.LinearLR(optimizer, 1e-6, total_iters=3)
     sphere.Rescaler(model, optimizer)
-    before = model[3].weight.norm().item()
+    monitor = sphere.Monitor(model, optimizer, every=1, example=digits()[0][:16])
     train(model, optimizer, 5, scheduler)
-    assert model[3].weight.norm().item() == pytest.approx(before, rel=0.3)
-    assert model[4].eps == pytest.approx(1e-5)
+    samples = monitor.samples("3.weight")
+    assert samples["effective_lr"] == pytest.approx((samples["lr"] * 0.01) ** 0.5)
+    assert samples["effective_lr"][-1] == pytest.approx(0.01)
 
 
-def test_a_layer_that_cannot_be_rescaled_is_named():
-    model = nn.Sequential(nn.Linear(5, 5, bias=False), nn.Linear(5, 5), nn.BatchNorm1d(5))
-    with pytest.warns(UserWarning, match="skips 0.weight"):
-        rescaler = sphere.Rescaler(model, MOMENTUM(model.parameters()), example=torch.randn(9, 5))
-    assert rescaler.layers == ["1.weight"]
+@pytest.mark.parametrize("every_steps", [1, 100], ids=["each step", "each epoch"])
+@pytest.mark.parametrize("rescaled", [False, True], ids=["plain", "rescaled"])
+@pytest.mark.parametrize("make", [MOMENTUM, ADAMW], ids=["SGD", "AdamW"])
+def test_the_prediction_follows_a_cosine(make, rescaled, every_steps):
+    model = nn.Sequential(nn.Linear(20, 64), nn.BatchNorm1d(64), nn.ReLU(), nn.Linear(64, 4))
+    optimizer = make(model.parameters(), lr=0.02)
+    scheduler = torch.optim.lr_scheduler.CosineAnnealingLR(optimizer, 1500 // every_steps)
+    monitor = sphere.Monitor(model, optimizer, every=3)
+    if rescaled:
+        sphere.Rescaler(model, optimizer)
+    for step in range(1, 1501):
+        x = torch.randn(32, 20)
+        optimizer.zero_grad()
+        (model(x) - x[:, :4] - torch.randn(32, 4)).square().mean().backward()
+        optimizer.step()
+        if step % every_steps == 0:
+            scheduler.step()
+    (layer,) = monitor.summary()
+    assert layer.ratio == pytest.approx(layer.angle / layer.predicted)
+    assert layer.ratio == pytest.approx(1, abs=0.1)
+    assert rescaled or layer.angle < 0.85 * layer.equilibrium
+    assert len(monitor.plot().lines) == 3
+
+
+@pytest.mark.parametrize("tool", [sphere.Monitor, sphere.Rescaler])
+def test_a_tool_that_hears_no_batch_says_so(tool):
+    model = network()
+    optimizer = MOMENTUM(model.parameters())
+    tool(model, optimizer)
+    with pytest.warns(UserWarning, match=f"{tool.__name__} cannot find the layers"):
+        train(model.forward, optimizer, 1)
+
+
+def test_a_rescaler_says_what_it_leaves_out():
+    model, x = nn.Linear(5, 5), torch.randn(9, 5)
+    with pytest.warns(UserWarning, match="nothing to do"):
+        sphere.Rescaler(model, MOMENTUM(model.parameters()), example=x)
+
+    model = nn.Sequential(nn.Linear(5, 5), nn.BatchNorm1d(5))
+    groups = [{"params": model[0].parameters(), "amsgrad": True}, {"params": model[1].parameters()}]
+    with pytest.warns(UserWarning, match="skips 0.weight: amsgrad"):
+        assert sphere.Rescaler(model, ADAMW(groups), example=x).layers == []
+
+    parts = nn.ModuleList(model)
+    rescaler = sphere.Rescaler(parts, MOMENTUM(parts.parameters()))
+    model(x)
+    with pytest.warns(UserWarning, match="called on its own"):
+        assert rescaler.layers == []
+
+
+class Wrapper(torch.optim.Optimizer):
+    def __init__(self, optimizer):
+        self.optimizer, self.param_groups = optimizer, optimizer.param_groups
 
 
 def test_bad_attachments_are_refused():
@@ -325,6 +416,10 @@ def test_bad_attachments_are_refused():
         sphere.Monitor(model, MOMENTUM(network().parameters()))
     with pytest.raises(sphere.OutsideTheory, match="no equilibrium"):
         sphere.Rescaler(model, MOMENTUM(model.parameters(), weight_decay=0))
+    with pytest.raises(InputError, match="give the torch optimizer that it wraps"):
+        sphere.Monitor(model, Wrapper(MOMENTUM(model.parameters())))
+    with pytest.raises(InputError, match=r"got .*Wrapper"):
+        from_torch(Wrapper(MOMENTUM(model.parameters())))
 
 
 def pull(u):

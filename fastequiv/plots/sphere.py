@@ -83,7 +83,15 @@ def simulated_series(
 
 
 def layer_angles(monitor: Monitor, ax: Axes | None = None) -> Axes:
-    """Each scale-invariant layer's measured angle, and its prediction."""
+    """Each scale-invariant layer's measured angle, and its prediction.
+
+    Args:
+        monitor: One that has taken samples. If the rate moved, each rate's equilibrium shows too.
+        ax: Where to draw; by default a new figure.
+
+    Returns:
+        The axes.
+    """
     ax = style.prepared(ax)
     few = len(monitor.layers) <= len(style.COLOURS)
     for index, name in enumerate(monitor.layers):
@@ -92,11 +100,14 @@ def layer_angles(monitor: Monitor, ax: Axes | None = None) -> Axes:
             continue
         parts = np.array_split(np.arange(count), min(count, _POINTS // 2))
         steps = [samples["step"][part].mean() for part in parts]
-        measured, predicted = (
+        measured, predicted, equilibrium = (
             [np.sqrt(np.mean(samples[column][part] ** 2)) for part in parts]
-            for column in ("angle", "predicted")
+            for column in ("angle", "predicted", "equilibrium")
         )
         ax.plot(steps, predicted, label=None if index else "predicted", **_TARGET)
+        if np.ptp(samples["lr"]):
+            label = None if index else "equilibrium at the rate"
+            ax.plot(steps, equilibrium, label=label, color=style.GUIDE, linestyle=":")
         if few:
             ax.plot(steps, measured, color=style.colour(index), label=style.plain(name))
         else:

@@ -1,133 +1,159 @@
-"""Rescales a network's scale-invariant weights whenever their rate changes."""
+"""Updates a network's scale-invariant weights as if they were rescaled at each change of rate."""
 
-import math
 import warnings
-from contextlib import suppress
+from collections.abc import Callable
+from functools import partial
 from typing import Any
 
-import numpy as np
-
-from fastequiv.sphere.laws import OutsideTheory, norm_power
-from fastequiv.sphere.networks.checkpoints import change_of, changed, record_change
-from fastequiv.sphere.networks.invariance import (
-    Layer,
-    has_running_statistics,
-    scale_eps,
-    when_found,
-)
-from fastequiv.sphere.networks.settings import MOMENTUM_KEYS, optimizer_of
-
-# Kept in each parameter group, and so in the optimizer's checkpoint: the rate that its state is
-# scaled for, and the product of all the factors on its weights.
-_BALANCED_LR, _SCALE = "fastequiv_balanced_lr", "fastequiv_scale"
+from fastequiv.checks import InputError
+from fastequiv.sphere.laws import OutsideTheory
+from fastequiv.sphere.networks import groups
+from fastequiv.sphere.networks.groups import BALANCED_LR, EXEMPT, SCALE, Group
+from fastequiv.sphere.networks.migration import upgrade
+from fastequiv.sphere.networks.search import NO_LAYERS, Layer, LayerSearch
 
 
 class Rescaler:
     """Skips the wait for equilibrium after any scheduler, or you, change the rate.
 
-    Just before the first step at a new rate it scales the weights, their gradients and the
-    optimizer's state, and the running statistics and `eps` of the normalisations that they feed,
-    so the network's function stays as it was. Groups without weight decay are left alone.
-    The model's state dict stays at the initial scale, so it loads into any copy of the model.
-    `example` is an input, or a tuple of them; by default the first training batch serves.
+    The scale-invariant weights get the rate and decay under which they turn as if they had been
+    scaled to their new equilibrium. Only their updates change: the network, the other weights'
+    updates and the settings in `param_groups` are as they would be without it.
+
+    Args:
+        model: The module that the batches go through, compiled or not, or a Lightning module.
+        optimizer: Its SGD, Adam or AdamW, or Accelerate's or Lightning's wrapper around that.
+            Groups without weight decay are left alone.
+        example: An input, or a tuple of them, on which to test for invariance. By default the
+            first training batch serves.
+
+    Raises:
+        OutsideTheory: If no parameter group has an equilibrium.
     """
 
     def __init__(self, model: Any, optimizer: Any, *, example: Any = None) -> None:
-        self.model, self.optimizer = model, optimizer
-        self._holders: dict[int, list[tuple[Any, str]]] = {}
-        self._layers: list[Layer] | None = None
-        self._search = when_found(model, optimizer, example, self._adopt)
-        try:
-            self._check_groups()
-        except OutsideTheory:
+        import torch
+
+        self._search = LayerSearch(model, optimizer, example)
+        self.model, self.optimizer = model, self._search.optimizer
+        objections = [self._objection(group) for group in self.optimizer.param_groups]
+        if all(objections):
             self._search.remove()
-            raise
-        for group in optimizer.param_groups:
-            # Fresh weights suit the full rate. Scaled up through a warm-up, they would not turn.
-            full = group.get("max_lr", group.get("initial_lr", group["lr"]))
-            group.setdefault(_BALANCED_LR, float(group["lr"] if optimizer.state else full))
-        self._hook = optimizer.register_step_pre_hook(lambda *_: self.apply())
+            raise OutsideTheory(objections[0])
+        for group in self.optimizer.param_groups:
+            if BALANCED_LR not in group:
+                groups.start(group, "following" if self.optimizer.state else "fresh")
+        self._announced: list[Layer] | None = None
+        self._withheld: dict[Any, Any] = {}  # gradients, from the optimizer's own update
+        self._updated = False
+        self._announce(self._search.layers())
+
+        self._update = torch.compiler.disable(self._update_layers)
+        last = self.optimizer.register_step_post_hook(torch.compiler.disable(self._after_step))
+        # Other hooks must find the gradients back in place.
+        last.hooks_dict_ref().move_to_end(last.id, last=False)
+        first = self.optimizer.register_step_pre_hook(torch.compiler.disable(self._before_step))
+        self._hooks = [first, last, self._search]
 
     @property
     def layers(self) -> list[str]:
-        """The names of the weights that it rescales."""
-        return [layer.name for layer in self._layers or ()]
-
-    def apply(self) -> None:
-        """Rescales now for any change of rate, instead of before the next step."""
-        if self._layers is None:
-            return
-        for index, group in enumerate(self.optimizer.param_groups):
-            layers = [layer for layer in self._layers if layer.group == index]
-            lr = float(group["lr"])
-            before = group.get(_BALANCED_LR)
-            group[_BALANCED_LR] = lr or before
-            if lr and before and lr != before:
-                with suppress(OutsideTheory):
-                    scale = (lr / before) ** (1 / self._power(group))
-                    group[_SCALE] = group.get(_SCALE, 1.0) * scale
-                    for layer in layers:
-                        self._scale_state(layer, scale)
-            # The model catches up with the optimizer, which may have come from a checkpoint.
-            for layer in layers:
-                so_far, _ = change_of(*self._holders[id(layer.weight)][0])
-                if not math.isclose(scale := group.get(_SCALE, 1.0) / so_far, 1, rel_tol=1e-12):
-                    self._scale_layer(layer, scale)
+        """The names of the weights whose updates it changes."""
+        return [
+            layer.name
+            for layer in self._search.layers() or ()
+            if not self._objection(self.optimizer.param_groups[layer.group])
+        ]
 
     def remove(self) -> None:
-        """Stops rescaling."""
-        self._search.remove()
-        self._hook.remove()
+        """Returns every weight to the optimizer's own settings."""
+        for hook in self._hooks:
+            hook.remove()
+        groups.rescaled_settings.pop(self.optimizer, None)
 
-    def _power(self, group: dict[str, Any]) -> int:
-        return norm_power(optimizer_of(self.optimizer, group, lr=1.0))
+    def _objection(self, group: Group) -> str:
+        """Why a group has no equilibrium, or "" if it has one."""
+        try:
+            groups.power_of(self.optimizer, group)
+        except OutsideTheory as reason:
+            return str(reason)
+        return ""
 
-    def _check_groups(self) -> None:
-        """Refuses an optimizer in which no group has an equilibrium."""
-        *others, last = self.optimizer.param_groups
-        for group in others:
-            with suppress(OutsideTheory):
-                self._power(group)
-                return
-        self._power(last)
+    def _announce(self, layers: list[Layer] | None) -> None:
+        """Says once what it must leave out, apart from groups that opt out of decay."""
+        if layers is self._announced or layers is None:
+            return
+        self._announced = layers
+        if not layers:
+            warnings.warn(f"Rescaler has nothing to do. {NO_LAYERS}", stacklevel=2)
+        rescaled = self.layers
+        for layer in layers:
+            group = self.optimizer.param_groups[layer.group]
+            if layer.name not in rescaled and (group["weight_decay"] or not rescaled):
+                message = f"Rescaler skips {layer.name}: {self._objection(group)}"
+                warnings.warn(message, stacklevel=2)
 
-    def _adopt(self, layers: list[Layer]) -> None:
-        self._layers = [layer for layer in layers if layer.feeds is not None]
-        for module in self.model.modules():
-            for name, tensor in module.named_parameters(recurse=False, remove_duplicate=False):
-                self._holders.setdefault(id(tensor), []).append((module, name))
-        if skipped := [layer.name for layer in layers if layer.feeds is None]:
-            message = f"rescaling would upset a normalisation, so it skips {', '.join(skipped)}"
-            warnings.warn(message, stacklevel=2)
-        elif not layers:
-            warnings.warn("the model has no scale-invariant weights to rescale", stacklevel=2)
+    def _before_step(self, _: Any, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
+        """Gives the step a closure. That runs after every other hook, when the gradients are final,
+        and just before the optimizer's own update."""
+        self._updated = False
+        optimizer, *rest = args
+        closure = partial(self._update, rest[0] if rest else kwargs.get("closure"))
+        if rest:
+            return (optimizer, closure, *rest[1:]), kwargs
+        return args, kwargs | {"closure": closure}
 
-    def _scale_state(self, layer: Layer, scale: float) -> None:
-        for tensor in layer.tensors:
-            state = self.optimizer.state.get(tensor, {})
-            for key, power in (*((key, 1) for key in MOMENTUM_KEYS), ("exp_avg_sq", 2)):
-                if state.get(key) is not None:
-                    state[key].div_(scale**power)
+    def _update_layers(self, closure: Callable[[], Any] | None) -> Any:
+        loss = closure() if closure else None
+        if self._updated:  # a subclass's step and its parent's both run the hooks
+            return loss
+        scaled = self._scaled_groups()
+        if scaled:
+            _step_only(self.optimizer, scaled)
+        settings = {tensor: group for group in scaled for tensor in group["params"]}
+        groups.rescaled_settings[self.optimizer] = settings
+        for tensor in settings:
+            if tensor.grad is not None:  # without it, the optimizer passes over the tensor
+                self._withheld[tensor], tensor.grad = tensor.grad, None
+        self._updated = True
+        return loss
 
-    def _scale_layer(self, layer: Layer, scale: float) -> None:
-        for tensor in layer.tensors:
-            tensor.detach().mul_(scale)
-            if tensor.grad is not None:
-                tensor.grad.div_(scale)
-            for module, name in self._holders[id(tensor)]:
-                record_change(module, name, scale)
-        for norm, channels in layer.feeds or ():
-            _scale_normalisation(norm, channels.cpu().numpy(), scale)
+    def _after_step(self, *_: Any) -> None:
+        if not self._updated:
+            raise InputError(
+                f"Rescaler needs {type(self.optimizer).__name__}.step to call its closure, "
+                "as torch's optimizers do"
+            )
+        for tensor, gradient in self._withheld.items():
+            tensor.grad = gradient
+        self._withheld = {}
+
+    def _scaled_groups(self) -> list[Group]:
+        """The invariant tensors whose settings differ from their group's at this step."""
+        layers = self._search.layers_at_step("Rescaler")
+        if layers is None:
+            return []
+        self._announce(layers)
+        scaled = []
+        for index, group in enumerate(self.optimizer.param_groups):
+            own = [layer for layer in layers if layer.group == index]
+            upgrade(self._search, group, own)
+            groups.follow_rate(self.optimizer, group)
+            exempt = {group["params"][place] for place in group[EXEMPT]}
+            tensors = [tensor for layer in own for tensor in layer.tensors if tensor not in exempt]
+            if tensors and group[SCALE] != 1:
+                scaled.append(groups.at_scale(self.optimizer, group, tensors))
+        return scaled
 
 
-def _scale_normalisation(norm: Any, channels: np.ndarray, scale: float) -> None:
-    if has_running_statistics(norm):
-        factor = np.where(channels, scale, 1.0)
-        # Where other channels share eps, the variance takes its part.
-        shift = 0.0 if channels.all() else (factor**2 - 1) * norm.eps
-        for name, change in (("running_mean", (factor, 0.0)), ("running_var", (factor**2, shift))):
-            statistic = getattr(norm, name)
-            statistic.copy_(changed(statistic, *change))
-            record_change(norm, name, *change)
-    if channels.all():
-        scale_eps(norm, scale**2)
+def _step_only(optimizer: Any, param_groups: list[Group]) -> None:
+    """One step of these groups, by a twin that shares the optimizer's state and what a
+    `GradScaler` has set on it, and has none of its hooks."""
+    kind = type(optimizer)
+    twin = object.__new__(kind)
+    vars(twin).update(
+        vars(optimizer),
+        param_groups=param_groups,
+        _optimizer_step_pre_hooks={},
+        _optimizer_step_post_hooks={},
+    )
+    kind.step(twin)
