@@ -14,6 +14,7 @@ from fastequiv.measure import loss_curve, loss_floor, steps_to
 from fastequiv.optimizers import SGD, Adagrad, Adam, AdamW, Optimizer, RMSprop
 from fastequiv.prediction import equivalent_time, predict_steps
 from fastequiv.problem import Quadratic
+from fastequiv.progress import set_progress
 from fastequiv.rules import Lion, SignDescent, rule
 from fastequiv.verdicts import Verdict
 
@@ -64,6 +65,7 @@ __all__ = [
     "rule",
     "schedules",
     "set_instruction_set",
+    "set_progress",
     "set_threads",
     "sphere",
     "steps_to",

@@ -21,6 +21,7 @@ from fastequiv.measure import endpoints_for, fractions_for
 from fastequiv.optimizers import Optimizer, check_optimizer
 from fastequiv.prediction import METHODS, check_method, curvature_prediction, fit_prediction
 from fastequiv.problem import Quadratic
+from fastequiv.progress import shows_progress
 from fastequiv.verdicts import VERDICTS, Bounds, Verdict, relative_errors
 
 
@@ -126,6 +127,7 @@ def clock_prediction(
         return None
 
 
+@shows_progress("steps")
 def compare(
     problem: Quadratic,
     reference: Optimizer,

@@ -5,11 +5,12 @@ from typing import Any
 import numpy as np
 from numpy.typing import ArrayLike, NDArray
 
-from fastequiv import checks
+from fastequiv import checks, progress
 from fastequiv.checks import FINITE, NON_NEGATIVE, Floats, InputError
 
 MAX_ENTRIES = 2 * 10**8
 MAX_RANK = 10_000  # a decomposition of this order takes minutes, and cannot be interrupted
+_SLOW_WORK = 2000**3  # a decomposition with more takes seconds
 
 
 def real_array(name: str, values: Any) -> NDArray[Any]:
@@ -94,7 +95,8 @@ def diagonalised(hessian: ArrayLike, drop_negative: bool) -> tuple[Floats, Float
         raise InputError(f"hessian must be symmetric, but differs from its transpose by {skew:g}")
     values, vectors = matrix.diagonal(), None
     if np.count_nonzero(matrix) > np.count_nonzero(values):
-        values, vectors = np.linalg.eigh((matrix + matrix.T) / 2)
+        with progress.blocking(len(matrix) ** 3 > _SLOW_WORK):
+            values, vectors = np.linalg.eigh((matrix + matrix.T) / 2)
     _refuse_negative(
         values, np.ones(len(values)), _rounding(values.astype(given.dtype)), drop_negative
     )
@@ -112,13 +114,14 @@ def least_squares(features: ArrayLike, targets: ArrayLike) -> tuple[Floats, Floa
             f"y must hold a value for each of X's {len(x):,} rows, got shape {y.shape}"
         )
     joined = np.column_stack([x, y]).astype(np.float64, copy=False)
-    # Neither a rotation of the rows nor one of the columns changes the problem.
-    if x.shape[0] > x.shape[1]:
-        joined = np.asarray(np.linalg.qr(joined, mode="r"))
-        square = joined[:, :-1]
-    else:
-        square = np.transpose(np.linalg.qr(joined[:, :-1].T, mode="r"))
-    left, singular, _ = np.linalg.svd(square, full_matrices=False)
+    with progress.blocking(x.size * min(x.shape) > _SLOW_WORK):
+        # Neither a rotation of the rows nor one of the columns changes the problem.
+        if x.shape[0] > x.shape[1]:
+            joined = np.asarray(np.linalg.qr(joined, mode="r"))
+            square = joined[:, :-1]
+        else:
+            square = np.transpose(np.linalg.qr(joined[:, :-1].T, mode="r"))
+        left, singular, _ = np.linalg.svd(square, full_matrices=False)
     kept = singular > singular[0] * np.finfo(np.float64).eps * max(x.shape) ** 0.5 * 4
     along = left[:, kept].T @ joined[:, -1]
     if not np.linalg.norm(along) > 1e-14 * np.linalg.norm(joined[:, -1]):

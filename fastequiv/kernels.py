@@ -45,6 +45,7 @@ from fastequiv.engine.stack import Stack
 from fastequiv.measure import MAX_CURVE
 from fastequiv.optimizers import CHECKS, SGD, Adam, Optimizer, check_optimizer
 from fastequiv.problem import INITIAL_LOSS, coordinate_losses
+from fastequiv.progress import shows_progress
 
 __all__ = ["STATUSES", "State", "advance", "init", "pack", "run_batch", "update"]
 
@@ -71,6 +72,7 @@ def update(state: State, gradient: Floats, factor: float = 1.0) -> None:
     lib.fe_update(*state_pointers(state), ffi.NULL, doubles(gradient), len(gradient), factor)
 
 
+@shows_progress("steps")
 def advance(state: State, curvature: Floats, steps: int) -> Floats:
     """Takes `steps` steps in place on the loss `½ Σ curvature·x²`, on all cores, and returns the
     loss after each. Two calls give the same bits as one call for the sum of their steps."""
@@ -88,6 +90,7 @@ def advance(state: State, curvature: Floats, steps: int) -> Floats:
     return losses
 
 
+@shows_progress("steps")
 def run_batch(
     settings: Floats, curvature: Floats, x0: Floats, q: float, max_steps: int
 ) -> tuple[Integers, Integers, Integers, Integers]:

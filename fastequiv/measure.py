@@ -19,6 +19,7 @@ from fastequiv.engine.solve import Solution, solve
 from fastequiv.engine.stack import stack_for
 from fastequiv.optimizers import Optimizer
 from fastequiv.problem import Quadratic
+from fastequiv.progress import shows_progress
 
 MAX_CURVE = 10**9
 
@@ -50,6 +51,7 @@ def steps_to(
     target: Sequence[float] | Floats | None = None,
     **options: Unpack[_Options],
 ) -> list[Endpoints]: ...
+@shows_progress("steps")
 def steps_to(
     problem: Quadratic,
     optimizer: Optimizer,
@@ -128,6 +130,7 @@ def _endpoints(solution: Solution, index: int, q: float, plan: Plan) -> Endpoint
     )
 
 
+@shows_progress("steps")
 def loss_curve(
     problem: Quadratic,
     optimizer: Optimizer,

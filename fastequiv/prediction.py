@@ -18,6 +18,7 @@ from fastequiv.inference.curvature import by_curvature, curvature_applies
 from fastequiv.measure import steps_to
 from fastequiv.optimizers import Optimizer, check_optimizer
 from fastequiv.problem import Quadratic
+from fastequiv.progress import shows_progress
 
 METHODS = (*CLOCKS, "curvature", "fit")
 _GRADIENT = Interval(1e-100, 1e100)
@@ -36,6 +37,7 @@ def equivalent_time(
 def equivalent_time(
     optimizer: Optimizer, steps: ArrayLike, grad: ArrayLike | None = None, method: str = "startup"
 ) -> Floats: ...
+@shows_progress("steps")
 def equivalent_time(
     optimizer: Optimizer, steps: ArrayLike, grad: ArrayLike | None = None, method: str = "startup"
 ) -> float | Floats:
@@ -62,6 +64,7 @@ def equivalent_time(
     return shaped if shaped.ndim else float(shaped)
 
 
+@shows_progress("steps")
 def predict_steps(
     t0: int,
     reference: Optimizer,

@@ -10,7 +10,7 @@ from contextvars import ContextVar, copy_context
 from functools import cache
 from typing import TYPE_CHECKING, TypeVar
 
-from fastequiv import checks
+from fastequiv import checks, progress
 
 if TYPE_CHECKING:
     from concurrent.futures import ThreadPoolExecutor
@@ -23,6 +23,7 @@ _chosen: int | None = None
 _limit: ContextVar[int | None] = ContextVar("limit", default=None)
 _stop: ContextVar[threading.Event | None] = ContextVar("stop", default=None)
 _listener: ContextVar[Callable[[int, int | None], None] | None] = ContextVar("on", default=None)
+_check: ContextVar[Callable[[], None] | None] = ContextVar("check", default=None)
 
 
 class Abandoned(Exception):
@@ -70,12 +71,28 @@ def reporting(listener: Callable[[int, int | None], None] | None) -> Iterator[No
         yield
 
 
+@contextmanager
+def interruptible(check: Callable[[], None]) -> Iterator[None]:
+    """Work inside the block calls `check` now and then, on any thread, and ends if it raises."""
+    with _setting(_check, check):
+        yield
+
+
 def checkpoint(step: int, horizon: int | None) -> None:
-    """Called between slices of long work."""
-    if (stop := _stop.get()) and stop.is_set():
-        raise Abandoned
+    """Called between slices of a long run."""
     if listener := _listener.get():
         listener(step, horizon)
+    progress.report(step, horizon, "steps")
+    poll()
+
+
+def poll() -> None:
+    """Called between slices of work that has no steps to count."""
+    if (stop := _stop.get()) and stop.is_set():
+        raise Abandoned
+    if check := _check.get():
+        check()
+    progress.tick()
 
 
 @cache
@@ -91,9 +108,16 @@ os.register_at_fork(after_in_child=_pool.cache_clear)
 
 def parallel_map(work: Callable[[_Task], _Result], tasks: Sequence[_Task]) -> list[_Result]:
     """`map` on all threads. The caller works too, so Ctrl-C reaches it between tasks."""
-    helpers = min(get_threads(), len(tasks)) - 1 if len(tasks) > 1 else 0
-    if helpers == 0:
-        return [work(task) for task in tasks]
+    if len(tasks) == 1:
+        return [work(tasks[0])]
+
+    def polled(task: _Task) -> _Result:
+        poll()  # a short task never reaches a checkpoint
+        return work(task)
+
+    helpers = min(get_threads(), len(tasks)) - 1
+    if helpers <= 0:
+        return [polled(task) for task in tasks]
     results: dict[int, _Result] = {}
     pending = iter(range(len(tasks)))
     stop = threading.Event()
@@ -103,9 +127,7 @@ def parallel_map(work: Callable[[_Task], _Result], tasks: Sequence[_Task]) -> li
         _stop.set(stop)
         try:
             for index in pending:
-                if stop.is_set():
-                    return
-                results[index] = work(tasks[index])
+                results[index] = polled(tasks[index])
         except Abandoned:
             pass
         except BaseException:

@@ -20,6 +20,7 @@ from fastequiv.inference.spectrum import Spectrum, fit_spectrum, losses_by_direc
 from fastequiv.measure import loss_curve
 from fastequiv.optimizers import SGD, Optimizer, check_optimizer
 from fastequiv.problem import Quadratic
+from fastequiv.progress import shows_progress
 
 Floor = float | Literal["fit"]
 
@@ -103,6 +104,7 @@ class Fit(Tabular):
         losses = losses_by_direction(optimizer, self.spectrum.curvature, steps)
         return losses @ self.spectrum.weights + self.offset
 
+    @shows_progress("steps")
     def predict(
         self,
         optimizer: Optimizer,
@@ -210,6 +212,7 @@ def _linear(name: str, optimizer: Optimizer) -> SGD:
     return optimizer
 
 
+@shows_progress("steps")
 def fit_loss_curve(
     losses: ArrayLike,
     reference: Optimizer,

@@ -6,6 +6,7 @@ from functools import cached_property
 import numpy as np
 
 from fastequiv.checks import Floats
+from fastequiv.engine import threads
 from fastequiv.engine.native import settings_of
 from fastequiv.inference.bins import Bins, transient
 from fastequiv.inference.response import error_after, gain, mean_swinging_loss, reach
@@ -202,6 +203,7 @@ def _nnls(
     chosen = allowed if near is None or len(sizes) < _WIDE else allowed & (near > 0)
     chosen, least = chosen if chosen.any() else allowed, np.inf
     while True:
+        threads.poll()
         weights = np.zeros(len(sizes))
         weights[chosen], misfit = nnls(design[:, chosen], observed, maxiter=100 * len(sizes))
         if (chosen == allowed).all() or misfit**2 > 0.999 * least - 0.01:

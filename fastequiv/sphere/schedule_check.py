@@ -11,6 +11,7 @@ from fastequiv.checks import Floats, InputError, Integers, Interval
 from fastequiv.display import Table, Tabular, count
 from fastequiv.engine import threads
 from fastequiv.optimizers import Optimizer
+from fastequiv.progress import shows_progress
 from fastequiv.sphere.laws import Law, check_shrink, law_of
 from fastequiv.sphere.relaxation import Position, angle_at, relaxed, steps_to_settle, target_at
 from fastequiv.sphere.stages import factors_of, stage_edges
@@ -71,6 +72,7 @@ class ScheduleCheck(Tabular):
         return {"within": self.within, "start": self.start, "stages": stages}
 
 
+@shows_progress("steps")
 def check_schedule(
     optimizer: Optimizer,
     steps: int,

@@ -16,6 +16,7 @@ from fastequiv.engine import threads
 from fastequiv.engine.native import doubles, lib
 from fastequiv.engine.runs import State, start_state
 from fastequiv.optimizers import BUILT_IN, Adam, AdamW, Optimizer, check_optimizer
+from fastequiv.progress import shows_progress
 from fastequiv.sphere.laws import SCALE, OutsideTheory, law_of, norm_power
 from fastequiv.sphere.models import Model, NormalisedQuadratic, RandomGradients, direction
 from fastequiv.sphere.stages import factors_of
@@ -90,6 +91,7 @@ class Trace(Tabular):
         return {name: getattr(self, name) for name in ("step", *self.series)}
 
 
+@shows_progress("steps")
 def simulate(
     model: Model,
     optimizer: Optimizer,

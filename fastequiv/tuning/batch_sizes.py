@@ -11,10 +11,10 @@ from numpy.typing import ArrayLike
 from fastequiv import checks
 from fastequiv.checks import InputError
 from fastequiv.display import Table, Tabular, count
-from fastequiv.engine import threads
 from fastequiv.engine.plan import BATCH_SIZE, Plan
 from fastequiv.optimizers import Optimizer, check_optimizer
 from fastequiv.problem import Quadratic
+from fastequiv.progress import report, shows_progress
 from fastequiv.sweeps.job import settings_named
 from fastequiv.tuning.tuner import Tuner
 
@@ -39,6 +39,7 @@ class BatchSizeStudy(Tabular):
         return Table("Steps at the best settings", ("batch size", *self.critical), rows)
 
 
+@shows_progress("settings tuned")
 def tune_batch_sizes(
     problem: Quadratic,
     optimizers: Optimizer | Sequence[Optimizer] | Mapping[str, Optimizer],
@@ -73,12 +74,11 @@ def tune_batch_sizes(
             own.pop("momentum", None)
         tuner, found = Tuner(problem, one, q, own, **options), []
         for size in sizes[::-1].tolist():
-            with threads.reporting(None):
-                tuned = tuner.at(size)
+            tuned = tuner.at(size)
             found.append(
                 {"optimizer": label, "batch_size": size, "steps": tuned.steps, **tuned.settings}
             )
-            threads.checkpoint(len(rows) + len(found), len(sizes) * len(optimizers))
+            report(len(rows) + len(found), len(sizes) * len(optimizers), "settings tuned")
         rows += found[::-1]
     best = pd.DataFrame(rows).astype({"steps": "Int64"})
     critical = {label: _critical(best[best["optimizer"] == label]) for label in optimizers}

@@ -17,6 +17,7 @@ from fastequiv.engine import threads
 from fastequiv.engine.plan import Plan
 from fastequiv.optimizers import RATE, SGD, Optimizer
 from fastequiv.problem import Quadratic
+from fastequiv.progress import shows_progress
 from fastequiv.sweeps.grid import check_size
 from fastequiv.sweeps.job import settings_named
 from fastequiv.sweeps.run import sweep
@@ -42,6 +43,7 @@ class Tuned(Tabular):
         return Table(title, ("optimizer", f"steps ({self.endpoint})"), [row])
 
 
+@shows_progress("cells")
 def tune(
     problem: Quadratic,
     optimizer: Optimizer,
