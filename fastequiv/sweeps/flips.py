@@ -9,12 +9,14 @@ from fastequiv import checks
 from fastequiv.checks import FINITE, Floats, InputError, Interval
 from fastequiv.optimizers import Optimizer
 from fastequiv.problem import Quadratic
+from fastequiv.progress import shows_progress
 from fastequiv.sweeps.job import Family, Reference
 from fastequiv.sweeps.run import sweep
 
 _PARTS = 8  # each refinement may uncover further flips, so it looks at several points
 
 
+@shows_progress("cells")
 def find_flips(
     problem: Quadratic | Family,
     optimizer: Optimizer,
@@ -33,8 +35,26 @@ def find_flips(
 
     The axis is scanned at `samples` points, at equal ratios if it is positive, and each change is
     narrowed to the relative `tolerance`. An island narrower than the scan's spacing may be missed.
-    `size` takes whole numbers. The other arguments are those of `sweep`.
+
+    Args:
+        problem: A `Quadratic`, or a function that returns one.
+        optimizer: The optimizer whose steps are predicted.
+        q: The fraction of the initial loss to reach.
+        along: The axis, named as in `sweep`. "size" takes whole numbers.
+        between: Its lowest and its highest value.
+        reference: The optimizer to predict from, or "same_lr" for plain SGD at the same rate.
+        method: The prediction to judge.
+        samples: The number of points in the first scan.
+        tolerance: The relative width to which each change is narrowed.
+        **options: Other arguments of `sweep`, except `over`, `methods` and `folder`.
+
+    Returns:
+        A table with the columns `before`, `after`, `verdict_before` and `verdict_after`.
     """
+    checks.instance("along", along, str, "'alpha', the name of an axis")
+    checks.instance("method", method, str, "'startup'")
+    if taken := sorted(options.keys() & {"over", "methods", "folder"}):
+        raise InputError(f"find_flips makes sweeps of its own, so it takes no {taken[0]}")
     ends = checks.numbers("between", between, FINITE)
     if len(ends) != 2 or ends[0] >= ends[1]:
         raise InputError(f"between must be a low and a higher value, got {checks.shown(between)}")

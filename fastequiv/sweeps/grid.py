@@ -2,7 +2,7 @@
 
 import itertools
 import math
-from collections.abc import Hashable, Iterator, Mapping, Sequence, Sized
+from collections.abc import Collection, Hashable, Iterator, Mapping, Sequence, Sized
 from dataclasses import dataclass
 from typing import Any
 
@@ -14,6 +14,7 @@ from fastequiv import checks
 from fastequiv.checks import InputError, Integers
 
 MAX_CELLS = 5 * 10**7
+_NUMBER = int | float | np.number | np.bool_
 
 Codes = dict[str, Integers]  # for each axis, each cell's index into its values
 Over = Mapping[str, Any] | Sequence[Mapping[str, Any]] | pd.DataFrame
@@ -59,14 +60,25 @@ def _identity(value: Any) -> Any:
     return type(value), value
 
 
+def _unwrapped(value: Any) -> Any:
+    """The number in an array or a tensor of no dimensions."""
+    wrapped = getattr(value, "ndim", None) == 0 and not isinstance(value, np.generic)
+    return value.item() if wrapped else value
+
+
 def _axis(name: str, values: Any) -> Axis:
+    # NumPy cannot read a tensor that has a gradient, is on a GPU, or is of bfloat16.
+    if hasattr(values, "detach"):
+        values = values.tolist() if values.ndim == 1 else values.detach()
     if isinstance(values, str) or not isinstance(values, Sized):
         values = list(values) if isinstance(values, Iterator) else [values]
-    if isinstance(values, set | Mapping) or getattr(values, "ndim", 1) == 0 or not len(values):
+    if isinstance(values, set | Mapping) or not len(values):
         raise InputError(f"{name} must be a list of values to try, got {checks.shown(values)}")
     typed = getattr(values, "ndim", 0) == 1 and np.asarray(values).dtype.kind in "iufb"
-    if not typed and not all(isinstance(v, int | float | np.number | np.bool_) for v in values):
-        return Axis(np.fromiter(values, object, len(values)))
+    if not typed and not all(isinstance(value, _NUMBER) for value in values):
+        values = [_unwrapped(value) for value in values]
+        if not all(isinstance(value, _NUMBER) for value in values):
+            return Axis(np.fromiter(values, object, len(values)))
     array = np.array(values)
     if array.dtype.kind not in "iufb" or np.isnan(array).any():
         raise InputError(f"{name} must hold real numbers and no NaN, got {checks.shown(values)}")
@@ -89,6 +101,7 @@ class Grid:
     def __init__(self, over: Over) -> None:
         self.points: Codes | None = None
         if isinstance(over, Mapping):
+            over = {name: _unwrapped(values) for name, values in over.items()}
             check_size([len(v) if isinstance(v, Sized) else 1 for v in over.values()])
             self.axes = {name: _axis(name, values) for name, values in over.items()}
             check_size([len(axis.values) for axis in self.axes.values()])
@@ -128,6 +141,20 @@ class Grid:
 
     def cell(self, codes: Codes, index: int) -> dict[str, Any]:
         return {name: axis.value(codes[name][index]) for name, axis in self.axes.items()}
+
+    def cell_at(self, position: int) -> dict[str, Any]:
+        """The cell at this place in the work."""
+        return self.cell(self.work(position, position + 1)[1], 0)
+
+    def run_starts(self, inner: Collection[str]) -> Sequence[int] | Integers:
+        """The places in the work where an axis other than these, the fastest, changes."""
+        if self.points is None:
+            length = math.prod(self._shape([name for name in self.axes if name in inner]))
+            return range(0, self.size + 1, length)
+        changes = np.zeros(self.size - 1, bool)
+        for name in self.axes.keys() - inner:
+            changes |= np.diff(self.points[name][self._rows]) != 0
+        return np.flatnonzero(np.r_[True, changes, True])
 
     def probes(self, names: Sequence[str]) -> Iterator[dict[str, Any]]:
         """A few cells that stand for all when these axes' values are checked."""
