@@ -9,6 +9,7 @@ import signal
 import subprocess
 import sys
 import time
+from functools import partial
 from pathlib import Path
 
 import numpy as np
@@ -16,7 +17,7 @@ import pandas as pd
 import pytest
 
 import fastequiv as fe
-from fastequiv.sweeps import folder
+from fastequiv.sweeps import cluster, folder, pace, pieces
 from fastequiv.sweeps.spec import Spec
 
 SMALL = """\
@@ -102,7 +103,7 @@ def test_the_folder_holds_the_table_of_the_python_call(run):
     pd.testing.assert_frame_equal(stored, table, check_exact=True)
     assert stored.attrs == table.attrs
     manifest = json.loads(Path("out/sweep.json").read_text())
-    assert (manifest["format"], manifest["spec"]) == (1, SMALL)
+    assert (manifest["format"], manifest["spec"]) == (2, SMALL)
     assert manifest["versions"][0]["fastequiv"] == fe.__version__
 
 
@@ -115,11 +116,147 @@ def test_a_folder_of_format_1_opens_and_resumes(run):
     pd.testing.assert_frame_equal(fe.read_sweep("out"), stored)
 
 
+def test_python_resumes_format_1_if_it_asks_the_same(run):
+    shutil.copytree(Path(__file__).with_name("sweep_format_1"), "out")
+    stored = fe.read_sweep("out")
+    over = {"momentum": [0, 0.5, 0.9], "alpha": stored["alpha"].unique()}
+    ask = partial(fe.sweep, fe.families.two_directions, fe.SGD(0.1), over=over, reference="same_lr")
+    with pytest.raises(fe.InputError, match="another spec"):
+        ask(q=0.02, folder="out")
+    pd.testing.assert_frame_equal(ask(q=0.01, folder="out"), stored)
+    assert "12 of 12" in run(SMALL)[2]
+
+
+def contents(path):
+    return {file: file.read_bytes() for file in Path(path).rglob("*") if file.is_file()}
+
+
+@pytest.mark.parametrize(
+    ("exponent", "said"), [("1", "16 of 20 cells are done already.\n"), ("1.5", "")]
+)
+def test_an_unfinished_folder_of_format_1_resumes_unless_its_data_changed(run, exponent, said):
+    shutil.copytree(Path(__file__).with_name("sweep_format_1_unfinished"), ".", dirs_exist_ok=True)
+    spec = Path("spec.toml").read_text()
+    Path("exponent.txt").write_text(exponent)
+    assert run(spec)[::2] == (0, said)
+    run(spec, out="fresh")
+    assert Path("out/results.csv").read_bytes() == Path("fresh/results.csv").read_bytes()
+
+
+def test_a_family_whose_data_changed_never_gets_the_old_rows(run):
+    Path("mine.py").write_text(
+        "import fastequiv as fe, numpy as np\n"
+        "def f(row): return fe.Quadratic(np.loadtxt('data.txt')[row])"
+    )
+    spec = 'q = 0.1\n[problem]\nfamily = "mine.py:f"\n[over]\nrow = [0, 1, 2, 3]\nlr = [0.1, 0.2]'
+    np.savetxt("data.txt", [1, 2, 3, 4])
+    assert run(spec)[0] == 0
+    assert run(spec)[::2] == (0, "8 of 8 cells are done already.\n")
+    before = contents("out")
+    np.savetxt("data.txt", [1, 2, 3.000001, 4])
+    status, _, err = run(spec)
+    assert (status, "{'row': 2}" in err) == (2, True)
+    assert contents("out") == before
+    shutil.rmtree("out/chunks")
+    np.savetxt("data.txt", [5, 5, 5, 5])
+    assert run(spec)[::2] == (0, "")
+    assert fe.read_sweep("out")["first"].tolist() == [2, 1] * 4
+
+
+def test_a_family_without_a_seed_is_refused_the_second_time(tmp_path):
+    draws = np.random.default_rng(0)
+    ask = partial(fe.sweep, lambda trial: fe.Quadratic(draws.random(3)), fe.SGD(0.1), 0.1)
+    ask(over={"trial": [1, 2]}, folder=tmp_path)
+    with pytest.raises(fe.InputError, match="has no seed"):
+        ask(over={"trial": [1, 2]}, folder=tmp_path)
+
+
+def test_python_resumes_without_computing_anything_twice(tmp_path, monkeypatch):
+    over = {"alpha": np.linspace(0.1, 0.9, 50), "lr": np.linspace(0.1, 1, 50)}
+    ask = partial(fe.sweep, fe.families.two_directions, fe.SGD(), 0.1, over=over)
+    expected, compute, computed = ask(), pieces.compute_chunk, []
+
+    def interrupted_once(job, begin, end):
+        if len(computed) == 2:
+            computed.append(0)
+            raise KeyboardInterrupt
+        computed.append(end - begin)
+        return compute(job, begin, end)
+
+    monkeypatch.setattr(pieces, "compute_chunk", interrupted_once)
+    with pytest.raises(KeyboardInterrupt):
+        ask(folder=tmp_path)
+    for table in (ask(folder=tmp_path), ask(folder=str(tmp_path)), fe.read_sweep(tmp_path)):
+        pd.testing.assert_frame_equal(table, expected, check_exact=True)
+    assert sum(computed) == len(expected)
+
+
+def scaled_rule(factor):
+    def scale(g):
+        return factor * g
+
+    @fe.rule
+    def Scaled(x, g, *, lr=0.1):
+        return -lr * scale(g)
+
+    return Scaled()
+
+
+class Settings:
+    def __init__(self, drop):
+        self.drop = drop
+
+    def schedule(self):
+        return lambda update: 1.0 if update < self.drop else 0.5
+
+
+def scheduled(schedule):
+    return fe.SGD(schedule=schedule)
+
+
+@pytest.mark.parametrize(
+    ("argument", "make", "old", "new", "cause"),
+    [
+        ("problem", lambda x0: fe.Quadratic(1, x0), 1, 2, "the problem"),
+        ("problem", lambda fast: partial(fe.families.log_spaced, fast=fast), 1, 2, "the problem"),
+        ("optimizer", lambda eps: fe.Adam(eps=eps), 1e-8, 1e-9, "the optimizer"),
+        ("optimizer", scaled_rule, 1.0, 2.0, "the optimizer"),
+        ("optimizer", lambda last: scheduled([1] * 9 + [last]), 1, 0.5, "the optimizer"),
+        ("optimizer", lambda drop: scheduled(Settings(drop).schedule()), 7, 8, "the optimizer"),
+        ("over", lambda level: {"schedule": [lambda update: level]}, 1, 0.5, "the axis schedule"),
+        ("over", lambda lr: [{"lr": lr}, {"lr": 0.3}], 0.1, 0.2, "the axis lr"),
+        ("reference", fe.SGD, 0.1, 0.2, "the reference"),
+        ("max_steps", int, 100, 200, "max_steps"),
+        ("q", float, 0.1, 0.2, "q"),
+    ],
+)
+def test_a_folder_belongs_to_one_question(tmp_path, argument, make, old, new, cause):
+    question = {"problem": fe.Quadratic(1), "optimizer": fe.SGD(), "q": 0.1, "max_steps": 100}
+    ask = partial(fe.sweep, **question, over={"lr": [0.1, 0.2]}, folder=tmp_path)
+    first, second = make(old), make(old)
+    assert ask(**{argument: first})["first"].equals(ask(**{argument: second})["first"])
+    with pytest.raises(fe.InputError, match=f"{cause} has changed"):
+        ask(**{argument: make(new)})
+
+
+@pytest.mark.parametrize(
+    ("old", "new"), [("reached", "Reached"), (",", ";"), ("momentum,alpha", "alpha,momentum")]
+)
+def test_an_edited_table_is_refused_and_can_be_restored(run, old, new):
+    run(SMALL)
+    table, results = fe.read_sweep("out"), Path("out/results.csv")
+    results.write_text(results.read_text().replace(old, new))
+    with pytest.raises(fe.InputError, match="no longer as the sweep wrote it"):
+        fe.read_sweep("out")
+    run(SMALL)
+    pd.testing.assert_frame_equal(fe.read_sweep("out"), table)
+
+
 def test_users_text_stays_text(run):
     Path("mine.py").write_text(
-        "import fastequiv as fe\ndef f(tag):\n return fe.Quadratic(len(tag))"
+        "import fastequiv as fe\ndef f(tag):\n return fe.Quadratic(1 + len(tag))"
     )
-    tags = ["=1+1", "<script>$\\x$", 'a,"b"', "NA"]
+    tags = ["=1+1", "<script>$\\x$", 'a,"b"', "NA", ""]
     text = (
         f'title = "<b>"\nq = 0.1\n[problem]\nfamily = "mine.py:f"\n[over]\ntag = {json.dumps(tags)}'
     )
@@ -159,7 +296,7 @@ def test_other_results_are_never_touched(run):
     run(SMALL)
     before = Path("out/results.csv").read_bytes()
     assert "another spec" in run(SMALL.replace("0.9]", "0.8]"))[2]
-    with folder.claimed(Path("out"), Spec(Path(_written(SMALL)))):
+    with folder.claimed(Path("out"), Spec(Path(_written(SMALL))).job):
         assert "another sweep is running" in run(SMALL)[2]
     assert run("# only a comment differs\n" + SMALL)[0] == 0
     assert Path("out/results.csv").read_bytes() == before
@@ -196,8 +333,10 @@ def started(*more):
 @pytest.mark.parametrize("blow", [signal.SIGINT, signal.SIGKILL])
 def test_a_stopped_sweep_carries_on(run, gated, blow):
     with started() as process:
-        wait_for("waiting-*")
-        process.send_signal(blow)
+        try:
+            wait_for("waiting-*")
+        finally:
+            process.send_signal(blow)
     assert process.returncode in (130, -signal.SIGKILL)
     Path("open").touch()
     next(Path("out/chunks").glob("*.npy")).write_bytes(b"damaged")
@@ -205,7 +344,7 @@ def test_a_stopped_sweep_carries_on(run, gated, blow):
     assert (status, "done already" in err) == (0, True)
     assert Path("out/results.csv").read_bytes() == gated
     Path("gate.py").write_text(GATE.replace("40", "41"))
-    assert "other input files" in run(GATED)[2]
+    assert "other problems" in run(GATED)[2]
 
 
 def test_a_full_disk_loses_nothing(run, gated, monkeypatch):
@@ -249,6 +388,24 @@ def test_a_cluster_gives_the_same_table(client):
         "reference": "same_lr",
     }
     pd.testing.assert_frame_equal(fe.sweep(**question, cluster=client), fe.sweep(**question))
+
+
+def test_a_cluster_gives_up_pieces_that_overrun_and_loses_no_cell(client, tmp_path, monkeypatch):
+    over = {"lr": np.r_[np.linspace(0.5, 1, 300), np.geomspace(1e-5, 1e-4, 200)]}
+    ask = partial(fe.sweep, fe.Quadratic([0.1, 1]), fe.Adagrad(), 0.01, over=over)
+    ask = partial(ask, max_steps=10**6, sustained=False)
+    expected, collect, attempts = ask(), cluster.RemoteWorkers.collect, []
+
+    def watched(workers):
+        ended = collect(workers)
+        attempts.extend(ended)
+        return ended
+
+    monkeypatch.setattr(cluster.RemoteWorkers, "collect", watched)
+    monkeypatch.setattr(pace, "PATIENCE", 0)
+    pd.testing.assert_frame_equal(ask(cluster=client, folder=tmp_path), expected)
+    finished = sum(attempt.records is not None for attempt in attempts)
+    assert len(attempts) > finished == len(list(tmp_path.glob("chunks/*")))
 
 
 def test_each_worker_gets_the_problem_once_and_keeps_to_one_thread(client, tmp_path):

@@ -211,6 +211,7 @@ def test_a_large_grid_keeps_its_rows_in_place():
         ({"optimizer": fe.Adam(), "endpoint": "sustained"}, "max_steps"),
         ({"problem": lambda floor: TWO(), "over": {"floor": [1]}}, "write problem.floor"),
         ({"problem": lambda x: 1 / x, "over": {"x": [0]}}, "fails at.*ZeroDivisionError"),
+        ({"folder": 3}, "folder must be a path"),
         ({"q": None}, "either q"),
         ({"reference": "sgd"}, "reference"),
         ({"methods": "steady"}, "reference"),
@@ -219,6 +220,29 @@ def test_a_large_grid_keeps_its_rows_in_place():
 def test_bad_sweeps_are_refused(changes, words):
     with pytest.raises(ValueError, match=words):
         fe.sweep(**{"problem": TWO, "optimizer": SGD(), "q": 0.01, "over": {"lr": [1]}} | changes)
+
+
+def test_tensors_serve_as_axes():
+    torch = pytest.importorskip("torch")
+    ask = partial(fe.sweep, TWO, fe.Adam(), 0.1)
+    expected = ask(over={"lr": [0.25, 0.5], "alpha": [0.5]})
+    rates, share = torch.tensor([0.25, 0.5]), torch.tensor(0.5)
+    for axis in (rates, rates.bfloat16(), rates.clone().requires_grad_(), list(rates)):
+        pd.testing.assert_frame_equal(ask(over={"lr": axis, "alpha": share}), expected)
+    points = [{"lr": rate, "alpha": share} for rate in rates]
+    pd.testing.assert_frame_equal(ask(over=points), expected)
+    betas = [[0.5, 0.75], [0.25, 0.5]]
+    tables = (
+        ask(over={"betas": torch.tensor(betas, requires_grad=True)}),
+        ask(over={"betas": betas}),
+    )
+    assert tables[0]["first"].tolist() == tables[1]["first"].tolist()
+
+
+@pytest.mark.parametrize("bad", [{"along": None}, {"method": None}, {"folder": "out"}])
+def test_bad_searches_for_flips_are_refused(bad):
+    with pytest.raises(fe.InputError, match=next(iter(bad))):
+        fe.find_flips(TWO, SGD(0.1), 0.1, **{"along": "alpha", "between": (0.1, 0.5)} | bad)
 
 
 def test_every_flip_of_a_verdict_is_found():

@@ -2,19 +2,15 @@
 
 import json
 import math
-import sys
-import time
-from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
-from contextlib import ExitStack, contextmanager
+from collections.abc import Iterable, Mapping, Sequence
 from pathlib import Path
-from threading import Lock
 from typing import Any
 
 import click
 
 from fastequiv.checks import InputError, choice
 from fastequiv.display import Plot, Section, Table
-from fastequiv.engine import threads
+from fastequiv.progress import Bar
 
 _QUIET_SECONDS = 0.5
 
@@ -74,39 +70,6 @@ def write_report(path: Path, title: str, sections: Sequence[Section]) -> None:
     write_page(path, title, sections)
 
 
-@contextmanager
-def progress_bar(unit: str) -> Iterator[Callable[[int, int | None], None]]:
-    """Gives a function to call with the work done and the total. The bar, and Rich with it, loads
-    only on a terminal and once the work has gone on for a while."""
-    began, lock = time.monotonic(), Lock()
-    shown: list[Any] = []
-    with ExitStack() as stack:
-
-        def update(done: int, total: int | None) -> None:
-            if time.monotonic() - began < _QUIET_SECONDS or not sys.stderr.isatty():
-                return
-            with lock:
-                if not shown:
-                    bar = stack.enter_context(_new_bar(unit))
-                    shown.extend((bar, bar.add_task("", total=total, completed=done)))
-                shown[0].update(shown[1], completed=done, total=total)
-
-        yield update
-
-
-def _new_bar(unit: str) -> Any:
-    from rich.console import Console
-    from rich.progress import BarColumn, Progress, TaskProgressColumn, TimeRemainingColumn
-
-    columns = (
-        *(BarColumn(), TaskProgressColumn(), f"{{task.completed:,.0f}} {unit},"),
-        *(TimeRemainingColumn(), "left"),
-    )
-    return Progress(*columns, console=Console(stderr=True), transient=True)
-
-
-@contextmanager
-def showing_steps(unit: str = "steps") -> Iterator[None]:
-    """A bar for the runs inside the block."""
-    with progress_bar(unit) as update, threads.reporting(update):
-        yield
+def showing_steps(unit: str = "steps") -> Bar:
+    """One bar for all the calls inside the block, which appears sooner than theirs would."""
+    return Bar(unit, _QUIET_SECONDS)

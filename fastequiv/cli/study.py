@@ -19,7 +19,8 @@ def study(parts: tuple[str, ...], plot: Path | None, report: Path | None, as_jso
     output.check_outputs(plot, report)
     sections = {}
     for name in parts or PARTS:
-        sections[name] = run_part(name)
+        with output.showing_steps():
+            sections[name] = run_part(name)
         if not as_json:
             output.print_sections([sections[name]])
     if as_json:

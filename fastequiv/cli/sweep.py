@@ -31,33 +31,21 @@ def sweep(spec: Path | None, out: Path | None, example: bool, cluster: str | Non
 
 
 def _run(path: Path, out: Path, cluster: str | None) -> None:
-    from fastequiv.sweeps.folder import REPORT, RESULTS, claimed
-    from fastequiv.sweeps.run import computer_for
+    from fastequiv.sweeps.folder import REPORT, RESULTS
+    from fastequiv.sweeps.run import run_job
     from fastequiv.sweeps.spec import Spec
-    from fastequiv.sweeps.table import Results
 
     spec = Spec(path)
-    with computer_for(spec.job, cluster) as compute, claimed(out, spec) as folder:
-        results, missing = Results(spec.job), []
-        for index in results.chunks:
-            if (chunk := folder.load(index)) is None:
-                missing.append(index)
-            else:
-                results.add(index, chunk)
-        cells = spec.job.grid.size
-        if results.done:
-            click.echo(f"{results.done:,} of {cells:,} cells are done already.", err=True)
-        with output.progress_bar("cells") as update:
-            for index, chunk in compute(missing):
-                folder.save(index, chunk)
-                results.add(index, chunk)
-                update(results.done, cells)
-        table = results.table()
-        folder.write_results(table)
 
-        from fastequiv.reports.sweep import sweep_sections
+    def announce(done: int) -> None:
+        click.echo(f"{done:,} of {spec.job.grid.size:,} cells are done already.", err=True)
 
-        sections = sweep_sections(spec.job, table)
-        output.write_report(out / REPORT, spec.title, sections)
+    with output.showing_steps("cells"):
+        table = run_job(spec.job, cluster, out, spec, announce)
+
+    from fastequiv.reports.sweep import sweep_sections
+
+    sections = sweep_sections(spec.job, table)
+    output.write_report(out / REPORT, spec.title, sections)
     output.print_sections(sections[:1])
     click.echo(f"Wrote {out / RESULTS} and {out / REPORT}.")

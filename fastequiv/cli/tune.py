@@ -54,7 +54,7 @@ def tune(
     if batch_sizes is None:
         if plot:
             raise InputError("--plot draws steps against batch size, so it needs --batch-sizes")
-        with output.showing_steps():
+        with output.showing_steps("cells"):
             results = [tuning.tune(problem, optimizer, **run) for optimizer in optimizers]
         if as_json:
             names = ("optimizer", "steps", "settings", "endpoint")

@@ -20,7 +20,8 @@ def run_lanes(stack: Stack, questions: Records, horizon: int, sustained: bool) -
     # Only runs of one compiled variant can share a vector.
     order = np.argsort(variant_keys(questions["settings"]), kind="stable")
     # Dealing the runs out in turn gives each task its share of the slow ones.
-    tasks = min(len(order) // _LEAST_TASK, threads.get_threads() * (1 + len(order) // 4096)) or 1
+    least = _LEAST_TASK if horizon <= 10**7 else 8  # long runs repay a thread for each vector
+    tasks = min(len(order) // least, threads.get_threads() * (1 + len(order) // 4096)) or 1
     marks = np.empty(len(questions), MARKS)
 
     def work(task: int) -> None:

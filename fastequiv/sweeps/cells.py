@@ -18,9 +18,7 @@ from fastequiv.engine.stack import COMPRESSIBLE, Stack, stack_for
 from fastequiv.optimizers import Optimizer
 from fastequiv.problem import Quadratic, coordinate_losses, start_for_shares
 from fastequiv.sweeps.grid import Codes, distinct, groups, split, taken
-from fastequiv.sweeps.job import RUN_AXES, Cell, Job, Role
-
-_FILLS_THE_CORES = 4096
+from fastequiv.sweeps.job import FILLS_THE_CORES, RUN_AXES, Cell, Job, Role
 
 # With sampled noise, `low` and `high` bound the sweep's endpoint; otherwise they are -1.
 RUN = np.dtype([*OUTCOME.descr, ("low", np.int64), ("high", np.int64)])
@@ -58,11 +56,7 @@ class Cells:
 
     def alike(self) -> Iterator[tuple[Integers, "Cells"]]:
         """Groups within which cells differ only in their problem and in plain numbers."""
-        axes, owned = self.job.grid.axes, self.job.owned
-        settings = {**owned["optimizer"], **owned["reference"]}
-        shaping = [axis for axis, name in settings.items() if name in ("ema", "preconditioner")]
-        objects = [axis for axis in axes if not axes[axis].numeric and axis not in owned["problem"]]
-        return self.groups(*shaping, *objects)
+        return self.groups(*self.job.shaping_axes)
 
     def optimizer(self, role: Role, index: int = 0) -> Optimizer:
         return self.job.optimizer_at(role, self.cell(index))
@@ -190,7 +184,7 @@ def _run_singly(cells: Cells, role: Role, stack: Stack, rows: Integers, q: Float
             runs[name][chosen] = bound[job.endpoint]
 
     each = list(cells.groups(*job.owned["problem"], *cells.optimizer_axes(role), "batch_size"))
-    if stack.size < _FILLS_THE_CORES:
+    if stack.size < FILLS_THE_CORES:
         threads.parallel_map(run, each)
     else:
         for group in each:

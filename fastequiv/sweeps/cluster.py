@@ -1,19 +1,22 @@
-"""Chunks on a Dask cluster. Dask does the scheduling, and retries what a lost worker held."""
+"""Pieces on a Dask cluster. Dask does the scheduling, and retries what a lost worker held."""
 
 import warnings
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator
+from concurrent.futures import FIRST_COMPLETED, Future, wait
 from contextlib import contextmanager
 from typing import Any
 
 from fastequiv.checks import InputError, shown
 from fastequiv.engine import threads
-from fastequiv.engine.native import Records
 from fastequiv.sweeps.job import Job
-from fastequiv.sweeps.table import compute_chunk
+from fastequiv.sweeps.pieces import Attempt, Piece, attempt
+
+_POLL_SECONDS = 0.2
+_LEAST_CORES = 256  # a batch queue may not have started its workers yet
 
 
 @contextmanager
-def connected(cluster: Any) -> Iterator[Any]:
+def _connected(cluster: Any) -> Iterator[Any]:
     """A client for a Dask client, cluster or scheduler address."""
     try:
         from distributed import Client
@@ -36,27 +39,51 @@ def _held(job: Job) -> Job:
     return job
 
 
-def _compute_alone(index: int, job: Job) -> tuple[int, Records]:
+def _attempt_alone(job: Job, piece: Piece) -> Attempt:
     """A worker runs a task on each of its cores already."""
     with threads.one_thread():
-        return index, compute_chunk(job, index)
+        return attempt(job, piece)
 
 
-def compute_remotely(client: Any, job: Job, chunks: Sequence[int]) -> Iterator[tuple[int, Records]]:
-    from distributed import as_completed
+class RemoteWorkers:
+    """Tries a piece on each thread of a cluster."""
 
-    # As a task's result, the job reaches each worker once and can be made again. Scattered data
-    # would be lost with the workers that held it.
-    with warnings.catch_warnings():
-        warnings.filterwarnings("ignore", "Sending large graph")
-        shared = client.submit(_held, job, pure=False)
-    # The iterator lets go of each future once it is read, and of the rest on an error.
-    finished = as_completed(
-        client.map(_compute_alone, chunks, job=shared, pure=False), loop=client.loop
-    )
-    try:
-        for future in finished:
-            yield future.result()
-    finally:
-        finished.clear()
-        shared.cancel()
+    threads = 1
+
+    def __init__(self, client: Any, shared_job: Any) -> None:
+        self._client, self._shared_job = client, shared_job
+        self.executor = client.get_executor(pure=False)
+        self._running: set[Future[Attempt]] = set()
+
+    def slots(self) -> int:
+        return max(int(sum(self._client.nthreads().values())), 1)
+
+    def most_slots(self) -> int:
+        return max(self.slots(), _LEAST_CORES)
+
+    def busy(self) -> int:
+        return len(self._running)
+
+    def start(self, piece: Piece) -> None:
+        self._running.add(self.executor.submit(_attempt_alone, self._shared_job, piece))
+
+    def collect(self) -> list[Attempt]:
+        """Returns soon even if nothing has ended, so that workers who join get work."""
+        ended, self._running = wait(self._running, _POLL_SECONDS, FIRST_COMPLETED)
+        return [future.result() for future in ended]
+
+
+@contextmanager
+def remote_workers(cluster: Any, job: Job) -> Iterator[RemoteWorkers]:
+    with _connected(cluster) as client:
+        # As a task's result, the job reaches each worker once and can be made again. Scattered
+        # data would be lost with the workers that held it.
+        with warnings.catch_warnings():
+            warnings.filterwarnings("ignore", "Sending large graph")
+            shared_job = client.submit(_held, job, pure=False)
+        workers = RemoteWorkers(client, shared_job)
+        try:
+            yield workers
+        finally:
+            workers.executor.shutdown(wait=False)
+            shared_job.cancel()

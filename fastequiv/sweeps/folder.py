@@ -1,11 +1,11 @@
-"""A sweep's output folder, which keeps finished work and belongs to one spec.
+"""A sweep's output folder, which keeps finished work and belongs to one question.
 
-Format 1: `sweep.json` holds the spec, its digest, the versions and the chunk length;
-`chunks/N.npy` holds chunk N in the layout of `table.record_type`; `results.csv` and
-`columns.json`, its types, appear at the end. Every file is renamed into place when whole.
+Format 2: `sweep.json` holds the question's digests, any spec, and the versions. `chunks/B-E.npy`
+holds cells B to E − 1 of the work in the layout of `table.record_type`, and for a user's family
+then a second array, the digests of their problems. At the end come `results.csv`, and its types in
+`columns.json`. Every file is renamed into place when whole.
 """
 
-import csv
 import fcntl
 import io
 import json
@@ -20,28 +20,32 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
-from fastequiv import __version__
-from fastequiv.checks import InputError
+from fastequiv import __version__, progress
+from fastequiv.checks import InputError, shown
 from fastequiv.engine.native import Records, get_instruction_set
 from fastequiv.files import PARTIAL, written_whole
+from fastequiv.sweeps import format_1, text
+from fastequiv.sweeps.identity import question_of
+from fastequiv.sweeps.job import Digests, Job
+from fastequiv.sweeps.pace import Backlog
 from fastequiv.sweeps.spec import Spec
-from fastequiv.sweeps.table import record_type
+from fastequiv.sweeps.table import Results, record_type
 
-FORMAT = 1
-_MANIFEST, _COLUMNS, RESULTS, REPORT = "sweep.json", "columns.json", "results.csv", "report.html"
-_FORMULA_STARTS = ("=", "+", "-", "@", "\t", "\r", "'")
+FORMAT = 2
+RESULTS, REPORT = "results.csv", "report.html"
+_MANIFEST, _COLUMNS = "sweep.json", "columns.json"
 
 
 def _read_manifest(path: Path) -> dict[str, Any]:
     try:
         manifest: dict[str, Any] = json.loads((path / _MANIFEST).read_bytes())
         found = manifest["format"]
-    except (FileNotFoundError, ValueError, KeyError, TypeError):
+    except (FileNotFoundError, NotADirectoryError, ValueError, KeyError, TypeError):
         raise InputError(
             f"{path} is not a sweep's folder, since it has no valid {_MANIFEST}; "
             "for a new sweep, choose a new or empty folder"
         ) from None
-    if found != FORMAT:
+    if found not in (1, FORMAT):
         raise InputError(f"{path} has format {found}, and this release reads {FORMAT}: upgrade it")
     return manifest
 
@@ -51,62 +55,111 @@ def _write_json(path: Path, value: Any) -> None:
         file.write(json.dumps(value, indent=2).encode())
 
 
+def _versions() -> dict[str, str]:
+    return {
+        "fastequiv": __version__,
+        "python": platform.python_version(),
+        **{name: version(name) for name in ("numpy", "numba", "pandas")},
+        "instruction_set": get_instruction_set(),
+    }
+
+
 class Folder:
-    def __init__(self, path: Path, spec: Spec) -> None:
-        self.path, self.job = path, spec.job
-        if any(entry.name != _MANIFEST + PARTIAL for entry in path.iterdir()):
-            manifest = _read_manifest(path)
-            if manifest.get("digest") != spec.digest:
+    """A folder whose saved work is found to answer this job. A refusal changes nothing in it.
+
+    Attributes:
+        results: The saved cells.
+        backlog: The cells that the chunks lack.
+    """
+
+    def __init__(self, path: Path, job: Job, spec: Spec | None) -> None:
+        self._path, self._chunks, self._job = path, path / "chunks", job
+        job.keep_digests()
+        self._manifest = self._checked_manifest(question_of(job), spec)
+        self.results = Results(job)
+        self.backlog = Backlog(job.grid.size, self._load_chunks())
+        if _versions() not in self._manifest["versions"]:
+            self._manifest["versions"].append(_versions())
+        if spec:
+            self._manifest["spec"] = spec.text
+        _write_json(path / _MANIFEST, self._manifest)
+        self._chunks.mkdir(exist_ok=True)
+        for chunk in self._chunks.glob("*.npy"):
+            if chunk.stem.isdecimal():  # of format 1, and copied by now
+                chunk.unlink()
+
+    def _checked_manifest(self, question: dict[str, str], spec: Spec | None) -> dict[str, Any]:
+        path, job = self._path, self._job
+        fresh = {"format": FORMAT, "question": question, "cells": job.grid.size}
+        fresh |= {"spec": None, "versions": []}
+        if all(entry.name == _MANIFEST + PARTIAL for entry in path.iterdir()):
+            return fresh
+        manifest = _read_manifest(path)
+        if not (path / RESULTS).exists() and not any(self._chunks.glob("*.npy")):
+            return fresh
+        if manifest["format"] == 1:
+            format_1.check_question(path, manifest, job, spec)
+            for begin, chunk in format_1.usable_chunks(path, manifest, job):
+                self.save(begin, chunk, job.digests(begin, begin + len(chunk)))
+            return fresh | {"spec": manifest["spec"], "versions": manifest["versions"]}
+        for part, digest in question.items():
+            if manifest["question"].get(part) != digest:
                 raise InputError(
-                    f"{path} holds the results of another spec, or of other input files; "
+                    f"{path} holds the results of another spec or call: {part} has changed; "
                     "choose a new folder"
                 )
-        else:
-            manifest = {"format": FORMAT, "digest": spec.digest, "spec": spec.text, "versions": []}
-            manifest |= {"cells": self.job.grid.size, "chunk_length": self.job.chunk_length}
-        self.job.chunk_length = manifest["chunk_length"]
-        versions = {
-            "fastequiv": __version__,
-            "python": platform.python_version(),
-            **{name: version(name) for name in ("numpy", "numba", "pandas")},
-            "instruction_set": get_instruction_set(),
-        }
-        if versions not in manifest["versions"]:
-            manifest["versions"].append(versions)
-            _write_json(path / _MANIFEST, manifest)
-        (path / "chunks").mkdir(exist_ok=True)
+        return manifest
 
-    def _chunk_path(self, index: int) -> Path:
-        return self.path / "chunks" / f"{index}.npy"
+    def _load_chunks(self) -> Iterator[tuple[int, int]]:
+        """Gives the stretch of each. One that is damaged is simply computed again."""
+        stretches = (chunk.stem.split("-") for chunk in self._chunks.glob("*-*.npy"))
+        numbered = (ends for ends in stretches if len(ends) == 2 and all(map(str.isdecimal, ends)))
+        for begin, end in sorted((int(begin), int(end)) for begin, end in numbered):
+            try:
+                with (self._chunks / f"{begin}-{end}.npy").open("rb") as file:
+                    chunk = np.load(file)
+                    digests = np.load(file) if self._job.has_users_family else None
+            except (ValueError, EOFError):
+                continue
+            if (chunk.dtype, chunk.shape) == (record_type(self._job), (end - begin,)):
+                if digests is not None:
+                    self._check_problems(begin, digests)
+                self.results.add(begin, chunk)
+                yield begin, end
 
-    def load(self, index: int) -> Records | None:
-        """A chunk that is missing or damaged is simply computed again."""
-        try:
-            chunk: Records = np.load(self._chunk_path(index))
-        except (FileNotFoundError, ValueError, EOFError):
-            return None
-        length = min(self.job.chunk_length, self.job.grid.size - index * self.job.chunk_length)
-        return chunk if (chunk.dtype, chunk.shape) == (record_type(self.job), (length,)) else None
+    def _check_problems(self, begin: int, saved: Digests) -> None:
+        job, end = self._job, begin + len(saved)
+        progress.report(begin, job.grid.size, "cells")
+        if (changed := np.flatnonzero(job.digests(begin, end) != saved)).size:
+            cell = job.grid.cell_at(begin + changed[0])
+            arguments = {name: cell[axis] for axis, name in job.owned["problem"].items()}
+            raise InputError(
+                f"{self._path} holds the results of other problems: the problem's function now "
+                f"returns another one for {arguments or 'the same call'}. Its code or the data "
+                "that it reads has changed, or it is random and has no seed; choose a new folder"
+            )
 
-    def save(self, index: int, chunk: Records) -> None:
+    def save(self, begin: int, chunk: Records, digests: Digests | None) -> None:
         buffer = io.BytesIO()  # NumPy's own writes to a file lose the reason when a disk is full
         np.save(buffer, chunk)
-        with written_whole(self._chunk_path(index)) as file:
+        if digests is not None:
+            np.save(buffer, digests)
+        with written_whole(self._chunks / f"{begin}-{begin + len(chunk)}.npy") as file:
             file.write(buffer.getbuffer())
 
-    def write_results(self, table: pd.DataFrame) -> None:
-        types = {name: _stored_type(table[name]) for name in table}
-        _write_json(self.path / _COLUMNS, {"attrs": table.attrs, "types": types})
-        with written_whole(self.path / RESULTS) as file:
-            file.write((",".join(map(_as_text, table)) + "\n").encode())  # type: ignore[arg-type]
-            for begin in range(0, len(table), 100_000):
-                part = table.iloc[begin : begin + 100_000]
-                rows = zip(*(_cells(part[name]) for name in part), strict=True)
-                file.write(("\n".join(map(",".join, rows)) + "\n").encode())
+    def finish(self, table: pd.DataFrame) -> None:
+        _write_json(self._path / _COLUMNS, text.layout_of(table))
+        text.write_table(self._path / RESULTS, table)
+
+
+def as_path(folder: str | os.PathLike[str]) -> Path:
+    if not isinstance(folder, str | os.PathLike) or folder == "":
+        raise InputError(f"folder must be a path, got {shown(folder)}")
+    return Path(folder)
 
 
 @contextmanager
-def claimed(path: Path, spec: Spec) -> Iterator[Folder]:
+def claimed(path: Path, job: Job, spec: Spec | None = None) -> Iterator[Folder]:
     """The system drops the lock with the process, so a killed run leaves none behind."""
     if path.exists() and not path.is_dir():
         raise InputError(f"{path} is a file; the output must be a folder")
@@ -117,54 +170,25 @@ def claimed(path: Path, spec: Spec) -> Iterator[Folder]:
             fcntl.flock(descriptor, fcntl.LOCK_EX | fcntl.LOCK_NB)
         except BlockingIOError:
             raise InputError(f"another sweep is running in {path}") from None
-        yield Folder(path, spec)
+        yield Folder(path, job, spec)
     finally:
         os.close(descriptor)
 
 
-def _stored_type(column: "pd.Series[Any]") -> str | list[str]:
-    return list(column.cat.categories) if column.dtype == "category" else str(column.dtype)
-
-
-def _guarded(text: str) -> str:
-    """A spreadsheet must not take a user's text for a formula."""
-    return "'" + text if text.startswith(_FORMULA_STARTS) else text
-
-
-def _as_text(text: str) -> str:
-    line = io.StringIO()
-    csv.writer(line).writerow([_guarded(text)])
-    return line.getvalue().removesuffix("\r\n")
-
-
-def _cells(column: "pd.Series[Any]") -> list[str]:
-    """Formats each distinct value once, which is several times faster than `to_csv`."""
-    codes, values = pd.factorize(column)
-    texts = map(_as_text if column.dtype == "category" else repr, values.tolist())
-    return np.array([*texts, ""], object)[codes].tolist()  # type: ignore[no-any-return]
-
-
 def read_sweep(folder: str | os.PathLike[str]) -> pd.DataFrame:
-    """The table that `fastequiv sweep` wrote into a folder, with its types restored."""
-    path = Path(folder)
+    """Reads the table of a finished sweep.
+
+    Args:
+        folder: What was given to `sweep` as `folder`, or to `fastequiv sweep` as `--out`.
+
+    Returns:
+        The table, with its types restored.
+
+    Raises:
+        InputError: If the folder holds no finished sweep.
+    """
+    path = as_path(folder)
     _read_manifest(path)
     if not (path / RESULTS).exists():
-        raise InputError(f"the sweep in {path} has not finished; run its command again")
-    stored = json.loads((path / _COLUMNS).read_bytes())
-    types = stored["types"]
-    labels = {name: kind for name, kind in types.items() if isinstance(kind, list)}
-    guarded = {name: pd.CategoricalDtype([*map(_guarded, kind)]) for name, kind in labels.items()}
-    # Python's own parser keeps the last bit of a float, which some releases of pandas do not.
-    floats = [name for name, kind in types.items() if kind == "float64"]
-    table = pd.read_csv(
-        path / RESULTS,
-        header=0,
-        names=list(types),
-        dtype=types | guarded | dict.fromkeys(floats, object),
-        keep_default_na=False,
-        na_values=[""],
-    ).astype(dict.fromkeys(floats, float))
-    for name, kind in labels.items():
-        table[name] = table[name].cat.rename_categories(kind)
-    table.attrs = stored["attrs"]
-    return table
+        raise InputError(f"the sweep in {path} has not finished; run it again")
+    return text.read_table(path / RESULTS, json.loads((path / _COLUMNS).read_bytes()))

@@ -1,5 +1,7 @@
 """A sweep, checked and ready to run: what each axis means, and what each cell asks."""
 
+import bisect
+import hashlib
 import inspect
 from collections.abc import Callable, Sequence
 from dataclasses import replace
@@ -7,24 +9,27 @@ from functools import partial
 from typing import Any, Literal
 
 import numpy as np
+from numpy.typing import NDArray
 
-from fastequiv import checks
+from fastequiv import checks, families
 from fastequiv.checks import InputError
 from fastequiv.comparison import choose_endpoint, choose_methods
 from fastequiv.engine import threads
 from fastequiv.engine.plan import Plan
 from fastequiv.engine.solve import batches
+from fastequiv.engine.stack import COMPRESSIBLE
 from fastequiv.measure import fractions_for
 from fastequiv.notation import parse_optimizer
 from fastequiv.optimizers import SGD, Optimizer, check_optimizer
 from fastequiv.problem import Quadratic
-from fastequiv.sweeps.grid import Axis, Grid, Over
+from fastequiv.sweeps.grid import Axis, Grid, Over, distinct
 from fastequiv.verdicts import Bounds
 
 Family = Callable[..., Quadratic]
 Reference = Optimizer | Literal["same_lr"] | None
 Role = Literal["optimizer", "reference"]
 Cell = dict[str, Any]
+Digests = NDArray[np.uint64]
 
 RUN_AXES = ("batch_size", "target", "q")
 _RESULT_COLUMNS = (
@@ -32,14 +37,23 @@ _RESULT_COLUMNS = (
     *("endpoint", "t0", "reference_status"),
 )
 _METHOD_COLUMNS = ("", "_error", "_verdict")
-_SECONDS_A_CHUNK = 0.25
-_MOST_CHUNKS = 20_000
-_MOST_DAYS = 7
+_BUILT_IN_FAMILIES = [getattr(families, name) for name in families.__all__]
+FILLS_THE_CORES = 4096  # coordinates
+_LANES_OF_A_VECTOR, _LANES_OF_A_CORE = 8, 64
+_UNREPEATABLE = 0  # stands for the digest of a problem that came out in two ways
 
 
 def settings_named(optimizer: Optimizer) -> list[str]:
     names = list(optimizer.arguments)
     return names + ["beta1", "beta2"] * ("betas" in names)
+
+
+def problem_digest(problem: Quadratic) -> int:
+    digest = hashlib.sha256(problem.basis.encode())
+    arrays = problem.curvature, problem.start, problem.optimum, problem.multiplicity, problem.noise
+    for array in arrays:
+        digest.update(b"absent" if array is None else np.ascontiguousarray(array, "<f8").data)
+    return int.from_bytes(digest.digest()[:8])
 
 
 class Job:
@@ -62,6 +76,7 @@ class Job:
         self.plan, self.bounds = Plan(**plan), Bounds(holds, fails)
         self._fixed: Cell = {"optimizer": optimizer, "q": q, "target": target}
         self._built: tuple[object, Quadratic] | None = None
+        self._digests: dict[object, int] | None = None
         self.same_lr = isinstance(reference, str) and reference == "same_lr"
         self.reference: Any = SGD() if self.same_lr else reference
         if self.reference is not None:
@@ -83,7 +98,7 @@ class Job:
         for axis in self.grid.axes.keys() & results:
             owner = next(owner for owner, axes in self.owned.items() if axis in axes)
             raise InputError(f"{axis} is also a column of results: write {owner}.{axis}")
-        self._check_and_cost(members)
+        self._try_extremes(pairs)
 
     def _bases(self) -> list[Optimizer]:
         if "optimizer" not in self.grid.axes:
@@ -163,6 +178,7 @@ class Job:
         return SGD(base.arguments["lr"]) if self.same_lr else self.reference
 
     def optimizer_at(self, role: Role, cell: Cell) -> Optimizer:
+        threads.poll()
         base = self.base_at(role, cell)
         return base.replace(**{name: cell[axis] for axis, name in self.axes_of(role, base).items()})
 
@@ -170,9 +186,10 @@ class Job:
         """Cells with one problem follow each other, so keeping the last one is enough."""
         if isinstance(self.problem, Quadratic):
             return self.problem
-        arguments = {name: cell[axis] for axis, name in self.owned["problem"].items()}
-        key = [value if np.isscalar(value) else id(value) for value in arguments.values()]
+        key = self._problem_key(cell)
         if (built := self._built) is None or built[0] != key:
+            threads.poll()
+            arguments = {name: cell[axis] for axis, name in self.owned["problem"].items()}
             try:
                 built = self._built = key, self.problem(**arguments)
             except (InputError, MemoryError):
@@ -184,7 +201,36 @@ class Job:
             checks.instance(
                 "what the problem's function returns", built[1], Quadratic, "a Quadratic"
             )
+            if self._digests is not None:
+                digest = problem_digest(built[1])
+                if self._digests.setdefault(key, digest) != digest:
+                    self._digests[key] = _UNREPEATABLE
         return built[1]
+
+    def _problem_key(self, cell: Cell) -> object:
+        values = [cell[axis] for axis in self.owned["problem"]]
+        return tuple(value if np.isscalar(value) else id(value) for value in values)
+
+    def keep_digests(self) -> None:
+        """From now on, notes the contents of each problem that a user's family returns."""
+        self._digests = {} if self.has_users_family else None
+
+    def digests(self, begin: int, end: int) -> Digests | None:
+        """For each of these cells, the digest of the problem that it was just computed on, or else
+        of the one that the family gives now."""
+        if self._digests is None:
+            return None
+        _, codes = self.grid.work(begin, end)
+        examples, places = distinct(codes, list(self.owned["problem"]), end - begin)
+        found = []
+        for example in examples:
+            cell = self.grid.cell(codes, example)
+            key = self._problem_key(cell)
+            if (digest := self._digests.pop(key, None)) is None:
+                digest = problem_digest(self.problem_at(cell))
+                self._digests.pop(key, None)
+            found.append(digest)
+        return np.array(found, np.uint64)[places]
 
     def plan_at(self, role: Role, cell: Cell) -> Plan:
         sustained = self.plan.sustained if role == "optimizer" else self.endpoint == "sustained"
@@ -207,6 +253,19 @@ class Job:
             return self.problem.func, self.problem.keywords
         return self.problem, {}
 
+    @property
+    def shaping_axes(self) -> list[str]:
+        """Cells that differ in one of these are computed by different calls."""
+        axes, owned = self.grid.axes, self.owned
+        settings = {**owned["optimizer"], **owned["reference"]}
+        shaping = [axis for axis, name in settings.items() if name in ("ema", "preconditioner")]
+        objects = [axis for axis in axes if not axes[axis].numeric and axis not in owned["problem"]]
+        return shaping + objects
+
+    @property
+    def has_users_family(self) -> bool:
+        return callable(self.problem) and self.family[0] not in _BUILT_IN_FAMILIES
+
     def _probes(self, *names: str) -> list[Cell]:
         return list(self.grid.probes([name for name in names if name in self.grid.axes]))
 
@@ -214,42 +273,61 @@ class Job:
         cells = self._probes("optimizer", *self.owned["optimizer"], *self.owned["reference"])
         return [[self.optimizer_at(role, cell) for role in self.roles] for cell in cells]
 
-    def _check_and_cost(self, members: list[Optimizer]) -> None:
-        """Tries the extreme cells, and estimates the seconds that a cell takes on one core."""
+    def _try_extremes(self, pairs: list[list[Optimizer]]) -> None:
+        """Checks the extreme cells, and notes how the work will run."""
+        members = [one for pair in pairs for one in pair]
         kinds = {(one.name, one.linear, one.schedule is None, not one.ema): one for one in members}
-        least, usual, self.sampled = [], [], False
+        self.sampled, self.longest_horizon = False, 0
+        sizes, batched = set(), True
         for cell in self._probes(*self.owned["problem"], *RUN_AXES):
             problem, plan = self.problem_at(cell), self.plan_at("optimizer", cell)
             if len(fractions_for(problem, *self.goal_at(cell))) > 1:
                 raise InputError("to try several values of q or target, put them in over")
+            sizes.add(problem.size)
             for one in kinds.values():
                 plan.check(problem, one)
                 self.sampled |= plan.samples(one)
-            least.append(np.mean([_seconds(o, plan, problem.size, 100) for o in kinds.values()]))
-            usual.append(max(_seconds(one, plan, problem.size, 10**4) for one in kinds.values()))
-        self.core_days = float(np.mean(least)) * self.grid.size / 86_400
-        lanes = all(batches(one, plan, problem.size) for one in kinds.values())
-        length = min(
-            max(int(_SECONDS_A_CHUNK / max(usual)), 1024 if lanes and not members[0].linear else 8),
-            1 << 15,
-        )
-        self.chunk_length = max(length, -(-self.grid.size // _MOST_CHUNKS))
+                batched &= batches(one, plan, problem.size)
+                if not one.linear:
+                    horizon = plan.horizon(one, problem.size)
+                    self.longest_horizon = max(self.longest_horizon, horizon)
+        stepped = [pair[0] for pair in pairs if not pair[0].linear]
+        self.runs_to_horizon = bool(stepped) and self.plan.judges_sustained(stepped[0])
+        python_for_each = "fit" in self.methods or (self.has_users_family and self.owned["problem"])
+        self.in_arrays = batched and not python_for_each
+        self._largest = max(sizes)
+        share_a_stack = len(sizes) == 1 and self._largest < COMPRESSIBLE
+        self._serial_axes = self.shaping_axes + ([] if share_a_stack else [*self.owned["problem"]])
+        # A run that is stepped by itself watches all its values of q at once.
+        self._run_starts = self.grid.run_starts(() if batched else ("q", "target"))
 
-    def check_duration(self, cores: int | None = None) -> None:
-        cores = cores or threads.get_threads()
-        if (days := self.core_days / cores) > _MOST_DAYS:
-            raise InputError(
-                f"these {self.grid.size:,} cells would take about {days:,.0f} days on {cores} "
-                f"cores, and the limit is {_MOST_DAYS}: use fewer cells, steps or coordinates"
-            )
+    def after(self, position: int, runs: int) -> int:
+        """The place in the work that is this many runs on from the start of this cell's run."""
+        index = bisect.bisect(self._run_starts, position) - 1 + runs
+        return int(self._run_starts[min(index, len(self._run_starts) - 1)])
 
+    def wave(self, position: int, cores: int) -> int:
+        """How many cells from this one on it takes to fill every lane and core."""
+        return self._width(position, cores, _LANES_OF_A_CORE) or cores
 
-def _seconds(optimizer: Optimizer, plan: Plan, size: int, steps_to_cross: int) -> float:
-    if plan.skips(optimizer):
-        return 4e-6 + 2e-7 * min(size, 1000)
-    steps = plan.horizon(optimizer, size)
-    if not plan.judges_sustained(optimizer):
-        steps = min(steps, steps_to_cross)
-    if batches(optimizer, plan, size):
-        return 1e-6 + 6e-10 * size * steps
-    return 2e-4 + 6e-10 * max(plan.width(optimizer, size), 64) * steps
+    def abreast(self, position: int, cores: int) -> int:
+        """How many cells from this one on step at once, in about the time of one."""
+        width = self._width(position, cores, _LANES_OF_A_VECTOR)
+        if width <= 1:
+            return 1
+        _, codes = self.grid.work(position, position + width)
+        same = np.ones(min(width, self.grid.size - position), bool)
+        for axis in self._serial_axes:
+            same &= codes[axis] == codes[axis][0]
+        return len(same) if same.all() else int(same.argmin())
+
+    def _width(self, position: int, cores: int, lanes: int) -> int:
+        """The cells that give each core a run, or this many lanes of runs. 0 if none is stepped."""
+        cell = self.grid.cell_at(position)
+        optimizers = [self.optimizer_at(role, cell) for role in self.roles]
+        stepped = [one for one in optimizers if not one.linear]
+        if not stepped:
+            return 0
+        if all(batches(one, self.plan_at("optimizer", cell), self._largest) for one in stepped):
+            return lanes * cores
+        return self.after(position, cores if self._largest < FILLS_THE_CORES else 1) - position

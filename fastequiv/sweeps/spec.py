@@ -34,27 +34,30 @@ _PROBLEM_KEYS = (
 
 
 class Spec:
-    """Reads and checks a spec. `digest` changes with its meaning and with the files that it names,
-    but not with its title, comments or layout."""
+    """Reads and checks a spec, from its file unless `text` is given."""
 
-    def __init__(self, path: Path) -> None:
+    def __init__(self, path: Path, text: str | None = None) -> None:
         self.path, self._files = path, set[Path]()
-        if not path.is_file() or path.stat().st_size > _MAX_BYTES:
+        if text is None and (not path.is_file() or path.stat().st_size > _MAX_BYTES):
             raise InputError(f"{path} must be a file of at most {_MAX_BYTES // 10**6} MB")
         try:
-            self.text = path.read_text(encoding="utf-8-sig")
+            self.text = path.read_text(encoding="utf-8-sig") if text is None else text
             given = tomllib.loads(self.text)
         except (ValueError, RecursionError) as error:
             raise InputError(f"{path} is not valid TOML in UTF-8: {error}") from None
         self.title = str(given.pop("title", path.stem))
         self.job = self._job(given)
-        axes = list(self.job.grid.axes)  # their order is the order of the rows
         given.pop("format", None)
-        digest = hashlib.sha256(json.dumps([given, axes], sort_keys=True, default=str).encode())
+        self._given = given
+
+    def digest(self) -> str:
+        """What a folder of format 1 knows its spec by: its meaning, and the files that it names."""
+        meaning = [self._given, list(self.job.grid.axes)]
+        digest = hashlib.sha256(json.dumps(meaning, sort_keys=True, default=str).encode())
         for file in sorted(self._files):
             with file.open("rb") as content:
                 digest.update(hashlib.file_digest(content, "sha256").digest())
-        self.digest = digest.hexdigest()
+        return digest.hexdigest()
 
     @contextmanager
     def _at(self, *keys: str) -> Iterator[None]:

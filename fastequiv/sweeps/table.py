@@ -27,8 +27,8 @@ def record_type(job: Job) -> np.dtype[Any]:
     return np.dtype(fields + [(method, "<i8") for method in job.methods])
 
 
-def compute_chunk(job: Job, index: int) -> Records:
-    _, codes = job.grid.work(index * job.chunk_length, (index + 1) * job.chunk_length)
+def compute_chunk(job: Job, begin: int, end: int) -> Records:
+    _, codes = job.grid.work(begin, end)
     cells = Cells(job, codes)
     chunk = np.empty(len(cells), record_type(job))
     shaky = f"{job.endpoint}_sensitive"
@@ -61,20 +61,14 @@ class Results:
     """Collects chunks, in any order, into the rows' order."""
 
     def __init__(self, job: Job) -> None:
-        self.job, self.done = job, 0
+        self.job = job
         fields = record_type(job)
         self.columns = {name: np.empty(job.grid.size, fields[name]) for name in fields.names or ()}
 
-    @property
-    def chunks(self) -> range:
-        return range(-(-self.job.grid.size // self.job.chunk_length))
-
-    def add(self, index: int, chunk: Records) -> None:
-        length = self.job.chunk_length
-        rows, _ = self.job.grid.work(index * length, (index + 1) * length)
+    def add(self, begin: int, chunk: Records) -> None:
+        rows, _ = self.job.grid.work(begin, begin + len(chunk))
         for name, column in self.columns.items():
             column[rows] = chunk[name]
-        self.done += len(rows)
 
     def table(self) -> pd.DataFrame:
         job, found = self.job, self.columns

@@ -60,7 +60,7 @@ def fingerprint(function: Any) -> str:
         elif callable(value) and _is_library(value):
             parts = [value.__module__, getattr(value, "__name__", None) or repr(value)]
         else:
-            digest.update(f"{value!r};".encode())
+            digest.update(re.sub(r" at 0x[0-9a-f]+", "", f"{value!r};").encode())
         for part in parts:
             add(part, names)
 
