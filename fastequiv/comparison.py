@@ -20,6 +20,7 @@ from fastequiv.measure import endpoints_for, fractions_for
 from fastequiv.optimizers import Optimizer, check_optimizer
 from fastequiv.prediction import METHODS, check_method, curvature_prediction, fit_prediction
 from fastequiv.problem import Quadratic
+from fastequiv.progress import shows_progress
 from fastequiv.verdicts import VERDICTS, Bounds, Verdict, relative_errors
 
 
@@ -110,6 +111,7 @@ def choose_methods(methods: str | Sequence[str] | None, curvature: bool = False)
     return tuple(dict.fromkeys(checks.choice("methods", name, METHODS) for name in names))
 
 
+@shows_progress("steps")
 def compare(
     problem: Quadratic,
     reference: Optimizer,

@@ -12,10 +12,10 @@ from fastequiv import checks
 from fastequiv.checks import InputError
 from fastequiv.display import Table, Tabular, count
 from fastequiv.endpoints import Endpoint
-from fastequiv.engine import threads
 from fastequiv.engine.plan import BATCH_SIZE, Plan
 from fastequiv.optimizers import Optimizer, check_optimizer
 from fastequiv.problem import Quadratic
+from fastequiv.progress import report, shows_progress
 from fastequiv.sweeps.job import settings_named
 from fastequiv.tuning.tuner import Tuner
 
@@ -49,6 +49,7 @@ class BatchSizeStudy(Tabular):
         return Table("Steps at the best settings", ("batch size", *self.critical), rows)
 
 
+@shows_progress("settings tuned")
 def tune_batch_sizes(
     problem: Quadratic,
     optimizers: Optimizer | Sequence[Optimizer] | Mapping[str, Optimizer],
@@ -107,13 +108,12 @@ def tune_batch_sizes(
             own.pop("momentum", None)
         tuner, found = Tuner(problem, one, q, target, own, endpoint, plan), []
         for size in sizes[::-1].tolist():
-            with threads.reporting(None):
-                tuned = tuner.at(size)
+            tuned = tuner.at(size)
             row = {"optimizer": label, "batch_size": size, "steps": tuned.steps, **tuned.settings}
             if tuned.interval:
                 row["interval_low"], row["interval_high"] = tuned.interval
             found.append(row)
-            threads.checkpoint(len(rows) + len(found), len(sizes) * len(optimizers))
+            report(len(rows) + len(found), len(sizes) * len(optimizers), "settings tuned")
         rows += found[::-1]
     best = pd.DataFrame(rows).astype({"steps": "Int64"})
     critical = {label: _critical(best[best["optimizer"] == label]) for label in optimizers}

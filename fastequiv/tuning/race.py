@@ -95,7 +95,7 @@ class Race:
             for horizon in np.unique(horizons).tolist():
                 self._try(chosen[horizons == horizon], horizon, self.plan.seed)
             batch += batch if self.optimizer.linear else 1
-            threads.checkpoint(int(horizons.max()), None)
+            threads.poll()
 
     def confirm_winner(self) -> None:
         """The best of many samples is also the luckiest, so leaders run again on another seed."""

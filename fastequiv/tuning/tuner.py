@@ -14,6 +14,7 @@ from fastequiv.endpoints import ENDPOINTS, Endpoint
 from fastequiv.engine.plan import Plan
 from fastequiv.optimizers import Optimizer
 from fastequiv.problem import Quadratic
+from fastequiv.progress import shows_progress
 from fastequiv.sweeps.run import sweep
 from fastequiv.tuning.race import Race
 from fastequiv.tuning.scan import Scan
@@ -58,6 +59,7 @@ class Tuned(Tabular):
         return Table(title, ("optimizer", f"steps ({self.endpoint})"), [row], notes)
 
 
+@shows_progress("cells")
 def tune(
     problem: Quadratic,
     optimizer: Optimizer,
