@@ -11,7 +11,7 @@ import fastequiv as fe
 from bench.tools.table import power
 from bench.workloads import case
 from fastequiv.engine.native import settings_of
-from fastequiv.inference.curvature import by_curvature
+from fastequiv.predictors.curvature import by_curvature
 
 PLAIN, HEAVY = fe.SGD(lr=0.1), fe.SGD(lr=0.1, momentum=0.9)
 

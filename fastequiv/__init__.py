@@ -5,23 +5,23 @@ from typing import TYPE_CHECKING, Any
 
 from fastequiv import families, schedules
 from fastequiv.checks import InputError
-from fastequiv.clocks.search import NEVER
+from fastequiv.predictors.clocks.search import NEVER
 from fastequiv.comparison import Comparison, compare
 from fastequiv.endpoints import Endpoints, Status
 from fastequiv.engine.native import get_instruction_set, set_instruction_set
-from fastequiv.engine.threads import get_threads, set_threads
+from fastequiv.threads import get_threads, set_threads
 from fastequiv.measure import loss_curve, loss_floor, steps_to
 from fastequiv.optimizers import SGD, Adagrad, Adam, AdamW, Optimizer, RMSprop
 from fastequiv.prediction import equivalent_time, predict_steps
-from fastequiv.problem import Quadratic
+from fastequiv.problems import Quadratic
 from fastequiv.progress import set_progress
-from fastequiv.rules import Lion, SignDescent, rule
+from fastequiv.optimizers.user_rule import Lion, SignDescent, rule
 from fastequiv.verdicts import Verdict
 
 if TYPE_CHECKING:
     from fastequiv import kernels, plots, sphere
-    from fastequiv.inference.fit import Fit, fit_loss_curve
-    from fastequiv.inference.forecast import Forecast
+    from fastequiv.predictors.fit.fit import Fit, fit_loss_curve
+    from fastequiv.predictors.fit.forecast import Forecast
     from fastequiv.readers import from_torch, read_loss_log, read_spectrum
     from fastequiv.sweeps import find_flips, read_sweep, sweep
     from fastequiv.tuning import tune, tune_batch_sizes
@@ -77,8 +77,8 @@ __all__ = [
 # A small question needs none of these, and some bring in Numba, pandas or Matplotlib.
 _LAZY_MODULES = ("kernels", "plots", "sphere")
 _LAZY_NAMES = {
-    "Forecast": "inference.forecast",
-    **dict.fromkeys(("Fit", "fit_loss_curve"), "inference.fit"),
+    "Forecast": "predictors.fit.forecast",
+    **dict.fromkeys(("Fit", "fit_loss_curve"), "predictors.fit.fit"),
     **dict.fromkeys(("from_torch", "read_loss_log", "read_spectrum"), "readers"),
     **dict.fromkeys(("find_flips", "read_sweep", "sweep"), "sweeps"),
     **dict.fromkeys(("tune", "tune_batch_sizes"), "tuning"),

@@ -9,17 +9,17 @@ import numpy as np
 
 from fastequiv import checks
 from fastequiv.checks import InputError
-from fastequiv.clocks.arrays import coded
-from fastequiv.clocks.convert import Converter
-from fastequiv.clocks.search import Steps
+from fastequiv.predictors.clocks.arrays import coded
+from fastequiv.predictors.clocks.convert import Converter
+from fastequiv.predictors.clocks.search import Steps
 from fastequiv.display import Table, Tabular, count, percent
 from fastequiv.endpoints import ENDPOINTS, Endpoint, Endpoints
-from fastequiv.engine.plan import Plan
-from fastequiv.inference.curvature import curvature_applies
+from fastequiv.engine.options import RunOptions
+from fastequiv.predictors.curvature import curvature_applies
 from fastequiv.measure import endpoints_for, fractions_for
 from fastequiv.optimizers import Optimizer, check_optimizer
 from fastequiv.prediction import METHODS, check_method, curvature_prediction, fit_prediction
-from fastequiv.problem import Quadratic
+from fastequiv.problems import Quadratic
 from fastequiv.progress import shows_progress
 from fastequiv.verdicts import VERDICTS, Bounds, Verdict, relative_errors
 
@@ -146,14 +146,14 @@ def compare(
     names = choose_methods(methods, curvature_applies(reference, optimizer))
     for name in names:
         check_method(name, reference, optimizer)
-    plan = Plan(max_steps, endpoint == "sustained", "auto", batch_size, replicas, seed)
+    options = RunOptions(max_steps, endpoint == "sustained", "auto", batch_size, replicas, seed)
     for name, member in pair.items():
-        plan.check(problem, member, name)
+        options.check(problem, member, name)
     fractions = fractions_for(problem, q, target)
     if len(fractions) > 1:
         raise InputError(f"compare takes one q or target, got {len(fractions)}; sweep takes many")
 
-    runs = [endpoints_for(problem, member, plan, fractions)[0] for member in pair.values()]
+    runs = [endpoints_for(problem, member, options, fractions)[0] for member in pair.values()]
     t0, observed = (getattr(run, endpoint) for run in runs)
     converter = Converter(problem)
 
@@ -162,7 +162,7 @@ def compare(
         if method == "curvature":
             return curvature_prediction(*question)
         if method == "fit":
-            return fit_prediction(problem, *question, plan.batch_size)
+            return fit_prediction(problem, *question, options.batch_size)
         return converter.convert(t0, reference, optimizer, method)
 
     predicted = {name: None if t0 is None else predict(name) for name in names}
@@ -173,7 +173,7 @@ def compare(
     )
     codes = bounds.verdicts(errors)
     return Comparison(
-        *(problem, reference, optimizer, plan.batch_size, endpoint, runs[0], runs[1], predicted),
+        *(problem, reference, optimizer, options.batch_size, endpoint, runs[0], runs[1], predicted),
         error={
             n: None if math.isnan(e) else e for n, e in zip(names, errors.tolist(), strict=True)
         },

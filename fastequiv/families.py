@@ -6,7 +6,7 @@ import numpy as np
 
 from fastequiv import checks
 from fastequiv.checks import POSITIVE, UNIT, Floats, InputError
-from fastequiv.problem import Quadratic
+from fastequiv.problems import Quadratic
 
 __all__ = ["log_spaced", "power_law", "two_directions"]
 

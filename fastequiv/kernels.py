@@ -38,13 +38,13 @@ from fastequiv.engine.native import (
     settings_of,
 )
 from fastequiv.engine.outcomes import STATUSES
-from fastequiv.engine.plan import Plan, check_reachable, most_steps, questions_for
+from fastequiv.engine.options import RunOptions, check_reachable, most_steps, questions_for
 from fastequiv.engine.runs import BuiltInRun, State, start_state, state_pointers
-from fastequiv.engine.solve import solve_batch
-from fastequiv.engine.stack import Stack
+from fastequiv.engine.route import solve_batch
+from fastequiv.engine.problem_batch import ProblemBatch
 from fastequiv.measure import MAX_CURVE
 from fastequiv.optimizers import CHECKS, SGD, Adam, Optimizer, check_optimizer
-from fastequiv.problem import INITIAL_LOSS, coordinate_losses
+from fastequiv.problems.quadratic import INITIAL_LOSS, coordinate_losses
 from fastequiv.progress import shows_progress
 
 __all__ = ["STATUSES", "State", "advance", "init", "pack", "run_batch", "update"]
@@ -85,7 +85,7 @@ def advance(state: State, curvature: Floats, steps: int) -> Floats:
     steps = checks.integer("steps", steps, 0, min(MAX_CURVE, most_steps(len(curvature))))
     # Working on a copy leaves the state whole if Ctrl-C stops some coordinates before others.
     working = State(*(array.copy() for array in state))
-    run, losses = BuiltInRun(Stack(curvature, working.x, np.ones(1)), working), np.empty(steps)
+    run, losses = BuiltInRun(ProblemBatch(curvature, working.x, np.ones(1)), working), np.empty(steps)
     for step, _, length in stepping.rounds(None, len(curvature), steps, may_stop=False):
         losses[step : step + length] = run.advance(None, length)
     state.clock[:], state.x[:], state.slots[:] = working[1:]
@@ -116,17 +116,17 @@ def run_batch(
     checks.numbers("x0", x0.ravel(), FINITE)
     curvature, x0 = np.broadcast_arrays(curvature, x0)
     losses = coordinate_losses(curvature, x0, None).sum(axis=1)
-    stack = Stack(curvature, x0, checks.numbers("the initial loss", losses, INITIAL_LOSS))
+    stack = ProblemBatch(curvature, x0, checks.numbers("the initial loss", losses, INITIAL_LOSS))
     fractions = np.full(runs, checks.number("q", q, FRACTION))
     check_reachable(fractions, losses)
-    plan = Plan(checks.integer("max_steps", max_steps, 0, most_steps(stack.size)))
+    options = RunOptions(checks.integer("max_steps", max_steps, 0, most_steps(stack.size)))
     problems = np.arange(runs) % len(losses)
     questions = questions_for(_checked_settings(settings), fractions, problem=problems)
     found = np.empty((4, runs), np.int64)
     linear = questions["settings"]["rule"] == RULES.index(SGD.rule)
     for chosen, like in ((linear, SGD()), (~linear, Adam())):
         if chosen.any():
-            outcomes = solve_batch(stack, like, plan, questions[chosen])
+            outcomes = solve_batch(stack, like, options, questions[chosen])
             sensitive = outcomes["first_sensitive"] + 2 * outcomes["sustained_sensitive"]
             found[:, chosen] = (
                 *(outcomes[key] for key in ("first", "sustained", "status")),

@@ -12,13 +12,14 @@ from fastequiv import checks
 from fastequiv.checks import FRACTION, Floats, InputError, Integers, Interval
 from fastequiv.endpoints import ENDPOINTS, Endpoints, Status
 from fastequiv.engine import skipping, stepping
-from fastequiv.engine.native import FOREVER, settings_of
+from fastequiv.counts import FOREVER
+from fastequiv.engine.native import settings_of
 from fastequiv.engine.outcomes import STATUSES
-from fastequiv.engine.plan import Method, Plan, check_reachable, questions_for
-from fastequiv.engine.solve import Solution, solve
-from fastequiv.engine.stack import stack_for
+from fastequiv.engine.options import Method, RunOptions, check_reachable, questions_for
+from fastequiv.engine.route import Solution, solve
+from fastequiv.engine.problem_batch import stack_for
 from fastequiv.optimizers import Optimizer
-from fastequiv.problem import Quadratic
+from fastequiv.problems import Quadratic
 from fastequiv.progress import shows_progress
 
 MAX_CURVE = 10**9
@@ -78,9 +79,9 @@ def steps_to(
     >>> result.first, result.sustained
     (7, 44)
     """
-    plan = Plan(max_steps, sustained, method, batch_size, replicas, seed)
-    plan.check(problem, optimizer)
-    results = endpoints_for(problem, optimizer, plan, fractions_for(problem, q, target))
+    options = RunOptions(max_steps, sustained, method, batch_size, replicas, seed)
+    options.check(problem, optimizer)
+    results = endpoints_for(problem, optimizer, options, fractions_for(problem, q, target))
     return results if np.ndim(q if target is None else target) else results[0]  # type: ignore[arg-type]
 
 
@@ -99,25 +100,25 @@ def fractions_for(problem: Quadratic, q: ArrayLike | None, target: ArrayLike | N
 
 
 def endpoints_for(
-    problem: Quadratic, optimizer: Optimizer, plan: Plan, q: Floats
+    problem: Quadratic, optimizer: Optimizer, options: RunOptions, q: Floats
 ) -> list[Endpoints]:
-    solution = solve(stack_for(problem, optimizer), optimizer, plan, q)
-    return [_endpoints(solution, index, float(q[index]), plan) for index in range(len(q))]
+    solution = solve(stack_for(problem, optimizer), optimizer, options, q)
+    return [_endpoints(solution, index, float(q[index]), options) for index in range(len(q))]
 
 
 def _step(value: Any) -> int | None:
     return None if value < 0 else int(value)
 
 
-def _endpoints(solution: Solution, index: int, q: float, plan: Plan) -> Endpoints:
+def _endpoints(solution: Solution, index: int, q: float, options: RunOptions) -> Endpoints:
     first, sustained, through, floor, code, *flags = solution.outcomes[index].item()
-    status, horizon = STATUSES[code], plan.max_steps
+    status, horizon = STATUSES[code], options.max_steps
     if status is Status.NOT_REACHED and through != FOREVER:
         horizon = through
     intervals = {}
     if solution.intervals is not None:
         ends = solution.intervals[index]
-        judged = ENDPOINTS if plan.sustained and plan.max_steps is not None else ENDPOINTS[:1]
+        judged = ENDPOINTS if options.sustained and options.max_steps is not None else ENDPOINTS[:1]
         intervals = {
             f"{end}_interval": (_step(ends[end][0]), _step(ends[end][1])) for end in judged
         }
@@ -160,36 +161,36 @@ def loss_curve(
     """
     chosen = checks.integers("steps", steps, 0, skipping.LAST_STEP) if _is_many(steps) else None
     last = checks.integer("steps", steps, 0, MAX_CURVE) if chosen is None else int(chosen.max())
-    plan = Plan(last, True, method, batch_size, replicas, seed)
-    plan.check(problem, optimizer)
-    ratios = _curve(problem, optimizer, plan, last, chosen)
+    options = RunOptions(last, True, method, batch_size, replicas, seed)
+    options.check(problem, optimizer)
+    ratios = _curve(problem, optimizer, options, last, chosen)
     if problem.least_ratio:
         ratios[ratios < problem.least_ratio] = np.nan
     return ratios
 
 
 def _curve(
-    problem: Quadratic, optimizer: Optimizer, plan: Plan, last: int, chosen: Integers | None
+    problem: Quadratic, optimizer: Optimizer, options: RunOptions, last: int, chosen: Integers | None
 ) -> Floats:
-    stack, method = stack_for(problem, optimizer), plan.method
+    stack, method = stack_for(problem, optimizer), options.method
     count = last + 1 if chosen is None else len(chosen)
-    if plan.skips(optimizer) and (method == "skip" or _jumps_pay(plan, stack.size, last, count)):
-        question = questions_for(settings_of(optimizer), np.array([0.5]), plan.noise_scale)
+    if options.skips(optimizer) and (method == "skip" or _jumps_pay(options, stack.size, last, count)):
+        question = questions_for(settings_of(optimizer), np.array([0.5]), options.noise_scale)
         return skipping.ratios_at(stack, question, np.arange(count) if chosen is None else chosen)
     if chosen is None:
-        return stepping.curve(stack, optimizer, plan, last)
+        return stepping.curve(stack, optimizer, options, last)
     ordered, places = np.unique(chosen, return_inverse=True)
-    return stepping.curve(stack, optimizer, plan, ordered)[places]
+    return stepping.curve(stack, optimizer, options, ordered)[places]
 
 
 def _is_many(steps: object) -> bool:
     return isinstance(steps, list | tuple | range) or np.ndim(steps) > 0  # type: ignore[arg-type]
 
 
-def _jumps_pay(plan: Plan, size: int, last: int, count: int) -> bool:
+def _jumps_pay(options: RunOptions, size: int, last: int, count: int) -> bool:
     """Rough costs in nanoseconds. Stepping noise needs Numba, which has to be loaded first."""
     jumping = 15 * size + count * 30 * min(max(size, 8), 4000)
-    if plan.batch_size is not None:
+    if options.batch_size is not None:
         return jumping < 5e8 + last * max(size, 16)
     return jumping < last * max(size, 100) / 20
 
@@ -203,11 +204,11 @@ def loss_floor(
     >>> round(fe.loss_floor(fe.Quadratic(1.0, noise=1.0), fe.SGD(lr=0.1), batch_size=4), 6)
     0.013158
     """
-    plan = Plan(batch_size=batch_size)
-    plan.check(problem, optimizer)
+    options = RunOptions(batch_size=batch_size)
+    options.check(problem, optimizer)
     if not optimizer.linear:
         raise InputError(f"loss_floor needs SGD without a schedule or ema, got {optimizer}")
-    question = questions_for(settings_of(optimizer), np.array([1e-12]), plan.noise_scale)
+    question = questions_for(settings_of(optimizer), np.array([1e-12]), options.noise_scale)
     start = np.zeros(1, np.int64)
     floor = float(skipping.outlooks(stack_for(problem, optimizer), question, start)["floor"][0])
     problem.check_known(floor)

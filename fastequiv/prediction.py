@@ -7,17 +7,18 @@ from numpy.typing import ArrayLike
 
 from fastequiv import checks
 from fastequiv.checks import FRACTION, Floats, InputError, Interval
-from fastequiv.clocks.catalogue import Coordinates
-from fastequiv.clocks.convert import CLOCKS, Converter
-from fastequiv.clocks.search import NEVER, Steps
+from fastequiv.predictors.clocks.catalogue import Coordinates
+from fastequiv.predictors.clocks.convert import CLOCKS, Converter
+from fastequiv.predictors.clocks.search import NEVER, Steps
 from fastequiv.endpoints import ENDPOINTS, Endpoint
-from fastequiv.engine.native import FOREVER, settings_of
-from fastequiv.engine.plan import check_reachable
-from fastequiv.engine.skipping import LAST_STEP
-from fastequiv.inference.curvature import by_curvature, curvature_applies
+from fastequiv.counts import FOREVER
+from fastequiv.engine.native import settings_of
+from fastequiv.engine.options import check_reachable
+from fastequiv.counts import LAST_STEP
+from fastequiv.predictors.curvature import by_curvature, curvature_applies
 from fastequiv.measure import steps_to
 from fastequiv.optimizers import Optimizer, check_optimizer
-from fastequiv.problem import Quadratic
+from fastequiv.problems import Quadratic
 from fastequiv.progress import shows_progress
 
 METHODS = (*CLOCKS, "curvature", "fit")
@@ -173,7 +174,7 @@ def fit_prediction(
     endpoint: Endpoint,
     batch_size: float | None = None,
 ) -> int | None:
-    from fastequiv.inference.fit import fitted_problem
+    from fastequiv.predictors.fit.fit import fitted_problem
 
     fitted = fitted_problem(problem, reference, t0, batch_size)
     return None if fitted is None else getattr(steps_to(fitted, optimizer, q), endpoint)
@@ -187,7 +188,7 @@ def _from_losses(
     q: float | None,
     endpoint: Endpoint,
 ) -> Steps | None:
-    from fastequiv.inference.fit import fit_loss_curve
+    from fastequiv.predictors.fit.fit import fit_loss_curve
 
     curve = checks.numbers("losses", losses, checks.FINITE)
     if len(curve) <= t0:

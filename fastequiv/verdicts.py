@@ -8,7 +8,7 @@ from numpy.typing import NDArray
 
 from fastequiv import checks
 from fastequiv.checks import NON_NEGATIVE, Floats, InputError, Integers
-from fastequiv.engine.native import FOREVER
+from fastequiv.counts import FOREVER
 
 
 class Verdict(StrEnum):

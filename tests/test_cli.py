@@ -7,7 +7,7 @@ import pytest
 
 import fastequiv as fe
 from fastequiv.cli import COMMANDS, options
-from fastequiv.notation import parse_optimizer
+from fastequiv.optimizers.notation import parse_optimizer
 
 TWO = "--curvature 0.001,0.5 --share 0.02,0.98 --lr 0.1 --momentum 0.9 --q 0.01"
 

@@ -13,7 +13,7 @@ from hypothesis import strategies as st
 
 import fastequiv as fe
 from fastequiv import SGD, Quadratic
-from fastequiv.clocks.convert import Converter
+from fastequiv.predictors.clocks.convert import Converter
 from fastequiv.schedules import cosine, linear, step, warmup
 
 PLAIN = SGD(0.1)
@@ -186,7 +186,7 @@ def test_a_clock_too_costly_to_predict_from_can_be_drawn(monkeypatch):
     problem, optimizer = Quadratic.power_law(5000), fe.Adam(1e-3, weight_decay=1e-5)
     steps = np.arange(100, 2001, 100)
     expected = Converter(problem).uniform_times(optimizer.replace(weight_decay=0), steps)
-    monkeypatch.setattr("fastequiv.clocks.stepped._MOST_WORK", 10**6)
+    monkeypatch.setattr("fastequiv.predictors.clocks.stepped._MOST_WORK", 10**6)
     np.testing.assert_allclose(Converter(problem).uniform_times(optimizer, steps), expected, 0.05)
 
 

@@ -9,7 +9,7 @@ from hypothesis import strategies as st
 
 import fastequiv as fe
 from fastequiv import SGD, Quadratic, kernels
-from fastequiv.clocks.arrays import convert_linear
+from fastequiv.predictors.clocks.arrays import convert_linear
 from fastequiv.engine.native import settings_of
 
 from torch_cases import CASES

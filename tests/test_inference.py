@@ -6,10 +6,11 @@ from hypothesis import assume, given, settings
 from hypothesis import strategies as st
 
 import fastequiv as fe
-from fastequiv.engine.native import FOREVER, settings_of
-from fastequiv.inference.curvature import by_curvature
-from fastequiv.inference.fit import fitted_problem
-from fastequiv.inference.response import error_after, mean_swinging_loss, stability_edge
+from fastequiv.counts import FOREVER
+from fastequiv.engine.native import settings_of
+from fastequiv.predictors.curvature import by_curvature
+from fastequiv.predictors.fit.fit import fitted_problem
+from fastequiv.predictors.response import error_after, mean_swinging_loss, stability_edge
 
 PLAIN, HEAVY = fe.SGD(lr=0.1), fe.SGD(lr=0.1, momentum=0.9)
 POWER_LAW = fe.Quadratic.power_law(200)

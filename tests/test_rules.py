@@ -215,7 +215,7 @@ def test_the_cache_serves_rules_from_files_that_cannot_be_imported(tmp_path):
         written = [f"{tmp_path / name}.py:Mine" for name in names]
         script = f"""
         import fastequiv as fe
-        from fastequiv.notation import parse_optimizer
+        from fastequiv.optimizers.notation import parse_optimizer
         for text in {written}:
             print(fe.loss_curve(fe.Quadratic(1), parse_optimizer(text), 1)[1] ** 0.5)
         """

@@ -97,7 +97,7 @@ ENDLESS = {
 def test_ctrl_c_stops_a_run_and_leaves_the_library_usable(kernel):
     script = f"""
 import fastequiv as fe
-from fastequiv.engine.threads import reporting
+from fastequiv.threads import reporting
 try:
     with reporting(lambda *_: print("running", flush=True)):
         {ENDLESS[kernel]}

@@ -9,7 +9,7 @@ import pytest
 
 import fastequiv as fe
 from fastequiv import schedules, sphere
-from fastequiv.engine import threads
+from fastequiv import threads
 from fastequiv.engine.native import doubles, lib
 from fastequiv.sphere.simulation import SERIES
 

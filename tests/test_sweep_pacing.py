@@ -7,7 +7,7 @@ import pandas as pd
 import pytest
 
 import fastequiv as fe
-from fastequiv.engine import threads
+from fastequiv import threads
 from fastequiv.sweeps import dispatch, guard, pace, pieces
 from fastequiv.sweeps.table import record_type
 

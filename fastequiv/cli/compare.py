@@ -6,7 +6,7 @@ import click
 from fastequiv import comparison
 from fastequiv.cli import options, output
 from fastequiv.optimizers import Optimizer
-from fastequiv.problem import Quadratic
+from fastequiv.problems import Quadratic
 
 
 @click.command()

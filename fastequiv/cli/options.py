@@ -12,7 +12,7 @@ import click
 from fastequiv import checks
 from fastequiv.endpoints import ENDPOINTS
 from fastequiv.families import described_problem
-from fastequiv.notation import parse_optimizer
+from fastequiv.optimizers.notation import parse_optimizer
 from fastequiv.optimizers import Optimizer
 from fastequiv.prediction import METHODS
 

@@ -4,10 +4,10 @@ from fastequiv.cli import options, output
 from fastequiv.comparison import choose_methods
 from fastequiv.display import Table, count
 from fastequiv.endpoints import Endpoint
-from fastequiv.inference.curvature import curvature_applies
+from fastequiv.predictors.curvature import curvature_applies
 from fastequiv.optimizers import Optimizer
 from fastequiv.prediction import predict_steps
-from fastequiv.problem import Quadratic
+from fastequiv.problems import Quadratic
 
 
 @click.command()

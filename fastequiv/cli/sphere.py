@@ -10,7 +10,7 @@ from fastequiv import sphere as clock
 from fastequiv.checks import InputError
 from fastequiv.cli import options, output
 from fastequiv.display import Plot, Section, Table
-from fastequiv.notation import parse_optimizer
+from fastequiv.optimizers.notation import parse_optimizer
 from fastequiv.optimizers import Optimizer
 from fastequiv.sphere.theory import VARIED, WITHIN
 

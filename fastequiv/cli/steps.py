@@ -3,10 +3,10 @@ from typing import Any
 import click
 
 from fastequiv.cli import options, output
-from fastequiv.engine.plan import Method
+from fastequiv.engine.options import Method
 from fastequiv.measure import steps_to
 from fastequiv.optimizers import Optimizer
-from fastequiv.problem import Quadratic
+from fastequiv.problems import Quadratic
 
 
 @click.command()

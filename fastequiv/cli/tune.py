@@ -8,8 +8,8 @@ from fastequiv.checks import InputError
 from fastequiv.cli import options, output
 from fastequiv.display import Plot
 from fastequiv.endpoints import ENDPOINTS
-from fastequiv.notation import parse_optimizer
-from fastequiv.problem import Quadratic
+from fastequiv.optimizers.notation import parse_optimizer
+from fastequiv.problems import Quadratic
 
 
 @click.command()

@@ -3,9 +3,9 @@
 import numpy as np
 
 from fastequiv.checks import Floats
-from fastequiv.engine import threads
-from fastequiv.engine.native import MARKS, Records, call_polled, lib, records
-from fastequiv.engine.stack import Stack
+from fastequiv import threads
+from fastequiv.engine.native import CROSSINGS, Records, call_polled, lib, records
+from fastequiv.engine.problem_batch import ProblemBatch
 
 LARGEST = 32  # coordinates; beyond this a run fills the lanes by itself
 
@@ -16,31 +16,31 @@ _OPTIONS = (
 _LEAST_TASK = 32  # runs: every lane of every group
 
 
-def run_lanes(stack: Stack, questions: Records, horizon: int, sustained: bool) -> Records:
+def run_lanes(problems: ProblemBatch, questions: Records, horizon: int, sustained: bool) -> Records:
     # Only runs of one compiled variant can share a vector.
     order = np.argsort(variant_keys(questions["settings"]), kind="stable")
     # Dealing the runs out in turn gives each task its share of the slow ones.
     least = _LEAST_TASK if horizon <= 10**7 else 8  # long runs repay a thread for each vector
     tasks = min(len(order) // least, threads.get_threads() * (1 + len(order) // 4096)) or 1
-    marks = np.empty(len(questions), MARKS)
+    crossings = np.empty(len(questions), CROSSINGS)
 
     def work(task: int) -> None:
         chosen = order[task::tasks]
-        found = np.empty(len(chosen), MARKS)
+        found = np.empty(len(chosen), CROSSINGS)
         call_polled(
             lib.fe_run_lanes,
             *(
-                stack.pointer,
+                problems.pointer,
                 records("fe_question", questions.take(chosen)),
                 records("fe_marks", found),
             ),
             *(len(chosen), horizon, sustained),
             horizon=horizon,
         )
-        marks[chosen] = found
+        crossings[chosen] = found
 
     threads.parallel_map(work, range(tasks))
-    return marks
+    return crossings
 
 
 def variant_keys(settings: Records) -> Floats:

@@ -10,7 +10,7 @@ from numpy.typing import NDArray
 
 from fastequiv import checks
 from fastequiv.checks import Floats
-from fastequiv.engine import threads
+from fastequiv import threads
 from fastequiv.optimizers import Optimizer
 
 try:
@@ -32,7 +32,7 @@ def _dtype(struct: Any) -> np.dtype[Any]:
     return np.dtype({"double": np.float64, "int64_t": np.int64}[struct.cname])
 
 
-SETTINGS, QUESTION, MARKS, OUTLOOK = (
+SETTINGS, QUESTION, CROSSINGS, OUTLOOK = (
     _dtype(ffi.typeof(f"fe_{name}")) for name in ("settings", "question", "marks", "outlook")
 )
 SETTING_NAMES: tuple[str, ...] = SETTINGS.names or ()
@@ -64,10 +64,10 @@ def settings_of(optimizer: Optimizer) -> Records:
     return np.array([(RULES.index(optimizer.rule), *values)], SETTINGS)
 
 
-def fresh_marks(count: int) -> Records:
-    marks = np.empty(count, MARKS)
-    marks[:] = (-1, 0, 0, -1, -1, 0, 0.0, 0.0, 0.0)
-    return marks
+def no_crossings(count: int) -> Records:
+    crossings = np.empty(count, CROSSINGS)
+    crossings[:] = (-1, 0, 0, -1, -1, 0, 0.0, 0.0, 0.0)
+    return crossings
 
 
 def doubles(array: Floats | None) -> Any:

@@ -11,8 +11,8 @@ from typing import Any
 import numpy as np
 
 from fastequiv.checks import Floats
-from fastequiv.engine.native import FOREVER
-from fastequiv.engine.stack import Stack
+from fastequiv.counts import FOREVER
+from fastequiv.engine.problem_batch import ProblemBatch
 from fastequiv.optimizers import Optimizer
 
 LEAST_REPLICAS = 16  # for a correlation to mean anything
@@ -48,10 +48,10 @@ def waiting_time(optimizer: Optimizer) -> int:
 
 
 class FloorFinder:
-    def __init__(self, stack: Stack, optimizer: Optimizer, run: Any) -> None:
+    def __init__(self, problems: ProblemBatch, optimizer: Optimizer, run: Any) -> None:
         self.run, self.next_look = run, waiting_time(optimizer) // 2
-        counts = 1.0 if stack.multiplicity is None else stack.multiplicity[0]
-        self.weights = stack.curvature[0] * counts / (2 * stack.initial_loss[0])
+        counts = 1.0 if problems.multiplicity is None else problems.multiplicity[0]
+        self.weights = problems.curvature[0] * counts / (2 * problems.initial_loss[0])
         self.earliest = waiting_time(optimizer)
         self.errors: Floats | None = None  # at the last look: a row for each coordinate
         self.levels: list[tuple[int, Floats]] = []  # each replica's mean ratio up to each look

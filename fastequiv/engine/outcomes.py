@@ -1,9 +1,10 @@
-"""Reads endpoints and a status off the marks that a kernel leaves."""
+"""Reads endpoints and a status off the crossings that a kernel leaves."""
 
 import numpy as np
 
 from fastequiv.endpoints import Status
-from fastequiv.engine.native import FOREVER, Records
+from fastequiv.counts import FOREVER
+from fastequiv.engine.native import Records
 
 STATUSES = tuple(Status)
 
@@ -21,26 +22,26 @@ OUTCOME = np.dtype(
 )
 
 
-def judged(marks: Records, questions: Records, horizon: int, sustained: bool) -> Records:
-    first, last_above, through = marks["first"], marks["last_above"], marks["through"]
+def judged(crossings: Records, questions: Records, horizon: int, sustained: bool) -> Records:
+    first, last_above, through = crossings["first"], crossings["last_above"], crossings["through"]
     crossed = first >= 0
     covered = (through >= horizon) & sustained
     stays = covered & crossed & (last_above < horizon)
-    never = (marks["floor"] > questions["threshold"]) & (crossed | (through == FOREVER))
-    outcomes = np.zeros(len(marks), OUTCOME)
-    outcomes["first"], outcomes["through"], outcomes["floor"] = first, through, marks["floor"]
+    never = (crossings["floor"] > questions["threshold"]) & (crossed | (through == FOREVER))
+    outcomes = np.zeros(len(crossings), OUTCOME)
+    outcomes["first"], outcomes["through"], outcomes["floor"] = first, through, crossings["floor"]
     outcomes["sustained"] = np.where(stays, last_above, -2) + 1
     status = outcomes["status"]
     status[:] = STATUSES.index(Status.NOT_REACHED)
     status[never] = STATUSES.index(Status.NEVER)
-    status[marks["floor"] == np.inf] = STATUSES.index(Status.DIVERGED)
+    status[crossings["floor"] == np.inf] = STATUSES.index(Status.DIVERGED)
     status[crossed & ~covered] = STATUSES.index(Status.NOT_JUDGED)
     status[stays] = STATUSES.index(Status.REACHED)
-    doubted = marks["first_doubt"]
+    doubted = crossings["first_doubt"]
     outcomes["first_sensitive"] = (doubted >= 0) & (~crossed | (doubted <= first))
     # A last stay below q must be well beyond those from which the run came back.
-    is_brief = (horizon - last_above) / 2 <= marks["longest_dip"]
+    is_brief = (horizon - last_above) / 2 <= crossings["longest_dip"]
     outcomes["still_crossing"] = stays & (through != FOREVER) & is_brief
-    in_doubt = covered & (marks["last_doubt"] >= last_above)
+    in_doubt = covered & (crossings["last_doubt"] >= last_above)
     outcomes["sustained_sensitive"] = in_doubt | outcomes["still_crossing"]
     return outcomes

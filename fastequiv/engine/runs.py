@@ -8,9 +8,9 @@ from typing import Any, NamedTuple, Protocol
 import numpy as np
 
 from fastequiv.checks import Floats
-from fastequiv.engine import threads
+from fastequiv import threads
 from fastequiv.engine.native import doubles, ffi, lib, records, settings_of
-from fastequiv.engine.stack import Stack
+from fastequiv.engine.problem_batch import ProblemBatch
 from fastequiv.optimizers import Optimizer
 
 _BLOCK = 64  # a multiple of every instruction set's block
@@ -83,7 +83,7 @@ def state_pointers(state: State) -> tuple[Any, ...]:
 
 @dataclass(frozen=True)
 class BuiltInRun:
-    stack: Stack
+    problems: ProblemBatch
     state: State  # its x is measured from the optimum
     rounding: int = lib.FE_PLAIN
 
@@ -94,18 +94,18 @@ class BuiltInRun:
         def advance_part(begin: int, end: int, losses: Floats) -> None:
             clock = ffi.new("fe_clock *", before)
             state = ffi.new("fe_state *", (settings, clock, x, slots, self.rounding))
-            lib.fe_advance(state, self.stack.pointer, begin, end, rates, steps, doubles(losses))
+            lib.fe_advance(state, self.problems.pointer, begin, end, rates, steps, doubles(losses))
             if begin == 0:
                 self.state.clock[:] = clock.step, clock.correction1, clock.correction2
 
-        return Parts(self.stack.size).total_loss(advance_part, steps)
+        return Parts(self.problems.size).total_loss(advance_part, steps)
 
-    def remainder(self) -> Stack:
+    def remainder(self) -> ProblemBatch:
         """For SGD, the problem as it now stands."""
-        stack, x = self.stack, self.state.x[None]
+        problems, x = self.problems, self.state.x[None]
         buffer = self.state.slots if len(self.state.slots) else np.zeros_like(x)
-        return Stack(
-            stack.curvature, x, stack.initial_loss, stack.optimum, stack.multiplicity, buffer=buffer
+        return ProblemBatch(
+            problems.curvature, x, problems.initial_loss, problems.optimum, problems.multiplicity, buffer=buffer
         )
 
 

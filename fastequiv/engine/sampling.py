@@ -7,11 +7,12 @@ from itertools import chain
 import numpy as np
 
 from fastequiv.engine.evidence import Bands, Evidence
-from fastequiv.engine.native import FOREVER, Records, fresh_marks
+from fastequiv.counts import FOREVER
+from fastequiv.engine.native import Records, no_crossings
 from fastequiv.engine.noise_floor import LEAST_REPLICAS, PATIENCE, Floor, FloorFinder, waiting_time
 from fastequiv.engine.outcomes import OUTCOME, judged
-from fastequiv.engine.plan import MAX_SAMPLED, Plan, most_steps
-from fastequiv.engine.stack import Stack
+from fastequiv.engine.options import MAX_SAMPLED, RunOptions, most_steps
+from fastequiv.engine.problem_batch import ProblemBatch
 from fastequiv.engine.stepping import frozen_from, ratios_of, rounds, start_run
 from fastequiv.engine.watching import freeze, note
 from fastequiv.optimizers import Optimizer
@@ -25,14 +26,14 @@ _MOST_WORK = 1 << 29  # coordinate-steps that a grown sample may be expected to 
 
 
 def solve(
-    stack: Stack, optimizer: Optimizer, plan: Plan, questions: Records
+    problems: ProblemBatch, optimizer: Optimizer, options: RunOptions, questions: Records
 ) -> tuple[Records, Records]:
     """Each question's outcome and intervals, from the first sample that is clear about it."""
     outcomes, intervals = np.empty(len(questions), OUTCOME), np.empty(len(questions), INTERVALS)
-    horizon = plan.horizon(optimizer, stack.with_copies().size)
+    horizon = options.horizon(optimizer, problems.with_copies().size)
     waiting, copies = np.arange(len(questions)), 1
     while len(waiting):
-        sample = _Sample(stack.with_copies(copies), optimizer, plan, horizon, questions[waiting])
+        sample = _Sample(problems.with_copies(copies), optimizer, options, horizon, questions[waiting])
         unclear = []
         for index, found in sample.answers():
             if found is None:
@@ -40,8 +41,8 @@ def solve(
             else:
                 outcomes[waiting[index]], intervals[waiting[index]] = found
         waiting = np.array(unclear, np.int64)
-        if plan.replicas < _USUAL_REPLICAS:
-            plan = replace(plan, replicas=_USUAL_REPLICAS)
+        if options.replicas < _USUAL_REPLICAS:
+            options = replace(options, replicas=_USUAL_REPLICAS)
         else:
             copies *= _GROWTH
     return outcomes, intervals
@@ -51,16 +52,16 @@ class _Sample:
     """One set of replicas. Its rounds do not depend on the questions, so no answer does either."""
 
     def __init__(
-        self, stack: Stack, optimizer: Optimizer, plan: Plan, horizon: int, questions: Records
+        self, problems: ProblemBatch, optimizer: Optimizer, options: RunOptions, horizon: int, questions: Records
     ) -> None:
-        self.stack, self.optimizer, self.plan, self.questions = stack, optimizer, plan, questions
-        self.width: int = stack.size * plan.replicas
-        self.horizon, self.sustained = horizon, plan.judges_sustained(optimizer)
+        self.problems, self.optimizer, self.options, self.questions = problems, optimizer, options, questions
+        self.width: int = problems.size * options.replicas
+        self.horizon, self.sustained = horizon, options.judges_sustained(optimizer)
         self.freezes_at = frozen_from(optimizer)
         self.thresholds = np.ascontiguousarray(questions["threshold"])
-        self.marks = fresh_marks(len(questions))
-        self.run = start_run(stack, optimizer, plan)
-        self.finder = FloorFinder(stack, optimizer, self.run)
+        self.crossings = no_crossings(len(questions))
+        self.run = start_run(problems, optimizer, options)
+        self.finder = FloorFinder(problems, optimizer, self.run)
 
     def answers(self) -> Iterator[tuple[int, tuple[Records, Records] | None]]:
         """Each question's index and its answer, or None if it takes a larger sample."""
@@ -76,10 +77,10 @@ class _Sample:
             rounds(schedule, self.width, last_step, True),
             rounds(schedule, self.width, very_last, True, last_step),
         ):
-            ratios = ratios_of(self.run, self.stack, factors, length)
+            ratios = ratios_of(self.run, self.problems, factors, length)
             bands, floor = Bands(step + 1, ratios), self.finder.look(step + length, ratios)
             if step < last_step:
-                note(self.marks, self.thresholds, self.stack, bands.mean, np.zeros(length), 0.0)
+                note(self.crossings, self.thresholds, self.problems, bands.mean, np.zeros(length), 0.0)
             for index, evidence in list(open_questions.items()):
                 evidence.add(bands)
                 is_over = self._apply_ending(index, evidence, bands, floor)
@@ -98,34 +99,34 @@ class _Sample:
         self, index: int, evidence: Evidence, bands: Bands, floor: Floor | None
     ) -> bool:
         """Notes what is known of all later steps, and says whether they are needless."""
-        marks, threshold = self.marks[index : index + 1], evidence.threshold
+        crossings, threshold = self.crossings[index : index + 1], evidence.threshold
         if evidence.step == self.freezes_at:
             if bands.high[-1] <= threshold:  # a single look, so luck has had one chance
                 evidence.confirm()
-            freeze(marks, self.thresholds[[index]], bands.mean[-1])
+            freeze(crossings, self.thresholds[[index]], bands.mean[-1])
         elif floor and floor.low > threshold and evidence.step <= self.horizon:
-            freeze(marks, self.thresholds[[index]], floor.ratio)
+            freeze(crossings, self.thresholds[[index]], floor.ratio)
         elif floor and floor.high <= threshold:
             evidence.confirm()
         elif floor and floor.high < np.inf and not evidence.has_crossed:
             return bool(evidence.step * self.width > PATIENCE)  # too near the floor to tell
-        return bool(marks["through"][0] == FOREVER)
+        return bool(crossings["through"][0] == FOREVER)
 
     def _is_unclear(self, index: int, evidence: Evidence, bands: Bands) -> bool:
-        if self.marks["floor"][index] == np.inf:
+        if self.crossings["floor"][index] == np.inf:
             return False
         if evidence.step == self.freezes_at:
             is_close = bands.sure_low[-1] <= evidence.threshold < bands.sure_high[-1]
             if is_close and (self.sustained or not evidence.has_crossed):
                 return True
-        lacks_replicas = self.finder.is_flat and self.plan.replicas < LEAST_REPLICAS
+        lacks_replicas = self.finder.is_flat and self.options.replicas < LEAST_REPLICAS
         if evidence.is_first_unclear or (lacks_replicas and not evidence.has_crossed):
             return True
         return evidence.is_sustained_unclear
 
     def _can_grow(self, step: int) -> bool:
-        if self.plan.replicas < _USUAL_REPLICAS:
-            return self.stack.size * _USUAL_REPLICAS <= MAX_SAMPLED
+        if self.options.replicas < _USUAL_REPLICAS:
+            return self.problems.size * _USUAL_REPLICAS <= MAX_SAMPLED
         steps = min(self.horizon, self.freezes_at)
         if not self.sustained:
             floor_shows = waiting_time(self.optimizer)
@@ -136,9 +137,9 @@ class _Sample:
     def _answer(
         self, index: int, evidence: Evidence, floor: Floor | None
     ) -> tuple[Records, Records]:
-        marks = self.marks[[index]]
-        marks["first"] = evidence.first.mean if evidence.has_crossed else -1
-        [outcome] = judged(marks, self.questions[[index]], self.horizon, self.sustained)
+        crossings = self.crossings[[index]]
+        crossings["first"] = evidence.first.mean if evidence.has_crossed else -1
+        [outcome] = judged(crossings, self.questions[[index]], self.horizon, self.sustained)
         first_low, first_high, low, high = evidence.intervals()
         if outcome["sustained"] >= 0:
             outcome["sustained"] = max(outcome["sustained"], outcome["first"])

@@ -3,39 +3,39 @@
 import numpy as np
 
 from fastequiv.checks import Floats, Integers
-from fastequiv.engine import threads
-from fastequiv.engine.native import MARKS, OUTLOOK, Records, call_polled, lib, records
-from fastequiv.engine.stack import Stack
+from fastequiv import threads
+from fastequiv.engine.native import CROSSINGS, OUTLOOK, Records, call_polled, lib, records
+from fastequiv.engine.problem_batch import ProblemBatch
 
 LAST_STEP = 2**62
 _CHEAP_TASK = 1 << 12  # directions, summed over a task's questions
 
 
 def search(
-    stack: Stack, questions: Records, horizon: int, sustained: bool, impatient: bool = False
+    problems: ProblemBatch, questions: Records, horizon: int, sustained: bool, impatient: bool = False
 ) -> Records:
-    marks = np.empty(len(questions), MARKS)
-    problems = stack.compressed()
-    length = max(1, _CHEAP_TASK // stack.size)
+    crossings = np.empty(len(questions), CROSSINGS)
+    problems = problems.compressed()
+    length = max(1, _CHEAP_TASK // problems.size)
 
     def work(begin: int) -> None:
         part = questions[begin : begin + length]
         call_polled(
             lib.fe_search,
-            *(problems, records("fe_question", part), records("fe_marks", marks[begin:])),
+            *(problems, records("fe_question", part), records("fe_marks", crossings[begin:])),
             *(len(part), horizon, sustained, impatient),
             horizon=horizon,
         )
 
     threads.parallel_map(work, range(0, len(questions), length))
-    return marks
+    return crossings
 
 
-def outlooks(stack: Stack, question: Records, steps: Integers) -> Records:
+def outlooks(problems: ProblemBatch, question: Records, steps: Integers) -> Records:
     """The ratio at each step, the tail bound from there on, and the floor."""
     found = np.empty(len(steps), OUTLOOK)
-    problems = stack.compressed()
-    length = 1024 if stack.size < 64 else 128
+    problems = problems.compressed()
+    length = 1024 if problems.size < 64 else 128
 
     def work(begin: int) -> None:
         part = steps[begin : begin + length]
@@ -49,7 +49,7 @@ def outlooks(stack: Stack, question: Records, steps: Integers) -> Records:
     return found
 
 
-def ratios_at(stack: Stack, question: Records, steps: Integers) -> Floats:
+def ratios_at(problems: ProblemBatch, question: Records, steps: Integers) -> Floats:
     """A compressed spectrum is accurate over as many orders of magnitude as the question's
     threshold has, so very small and very large values are found again with a finer one."""
     question, ratios = question.copy(), np.zeros(len(steps))
@@ -57,6 +57,6 @@ def ratios_at(stack: Stack, question: Records, steps: Integers) -> Floats:
     for threshold in (coarse, fine):
         wanted = (ratios < coarse) | (ratios > 1e3)
         question["threshold"] = threshold
-        ratios[wanted] = outlooks(stack, question, steps[wanted])["ratio"]
+        ratios[wanted] = outlooks(problems, question, steps[wanted])["ratio"]
     ratios[steps == 0] = 1.0
     return ratios

@@ -5,11 +5,12 @@ from collections.abc import Iterator
 import numpy as np
 
 from fastequiv.checks import Floats
-from fastequiv.engine import threads
-from fastequiv.engine.native import FOREVER, lib
-from fastequiv.engine.plan import Plan
+from fastequiv import threads
+from fastequiv.counts import FOREVER
+from fastequiv.engine.native import lib
+from fastequiv.engine.options import RunOptions
 from fastequiv.engine.runs import BuiltInDrift, BuiltInRun, Parts, Run, start_state
-from fastequiv.engine.stack import Stack
+from fastequiv.engine.problem_batch import ProblemBatch
 from fastequiv.optimizers import BUILT_IN, Optimizer
 from fastequiv.schedules import Schedule
 
@@ -18,15 +19,15 @@ def is_built_in(optimizer: Optimizer) -> bool:
     return isinstance(optimizer, tuple(BUILT_IN.values()))
 
 
-def start_run(stack: Stack, optimizer: Optimizer, plan: Plan, twin: bool = False) -> Run:
+def start_run(problems: ProblemBatch, optimizer: Optimizer, options: RunOptions, twin: bool = False) -> Run:
     """Only what C cannot do goes to Numba, which takes most of a second to load."""
-    if is_built_in(optimizer) and plan.batch_size is None and not optimizer.ema:
+    if is_built_in(optimizer) and options.batch_size is None and not optimizer.ema:
         # What underflows in a linear run never comes back.
         rounding = lib.FE_TWIN if twin else lib.FE_PLAIN if optimizer.linear else lib.FE_REVIVED
-        return BuiltInRun(stack, start_state(optimizer, stack.start[0].copy()), rounding)
+        return BuiltInRun(problems, start_state(optimizer, problems.start[0].copy()), rounding)
     from fastequiv.engine.jit.runs import start_compiled_run
 
-    return start_compiled_run(stack, optimizer, plan, twin)
+    return start_compiled_run(problems, optimizer, options, twin)
 
 
 def start_drift(optimizer: Optimizer, gradient: Floats) -> Run:
@@ -53,23 +54,23 @@ def rounds(
         threads.checkpoint(step, horizon)
 
 
-def ratios_of(run: Run, stack: Stack, factors: Floats | None, steps: int) -> Floats:
+def ratios_of(run: Run, problems: ProblemBatch, factors: Floats | None, steps: int) -> Floats:
     ratios = run.advance(factors, steps)
     with np.errstate(over="ignore"):
-        ratios /= stack.initial_loss[0]
+        ratios /= problems.initial_loss[0]
     return ratios
 
 
-def curve(stack: Stack, optimizer: Optimizer, plan: Plan, steps: np.ndarray | int) -> Floats:
+def curve(problems: ProblemBatch, optimizer: Optimizer, options: RunOptions, steps: np.ndarray | int) -> Floats:
     """The ratio after each of the sorted `steps`, or after every step up to one."""
     horizon = steps if isinstance(steps, int) else int(steps[-1])
     found = np.ones(horizon + 1 if isinstance(steps, int) else len(steps))
-    if plan.samples(optimizer):
-        stack = stack.with_copies()
-    run = start_run(stack, optimizer, plan)
-    width = plan.width(optimizer, stack.size)
+    if options.samples(optimizer):
+        problems = problems.with_copies()
+    run = start_run(problems, optimizer, options)
+    width = options.width(optimizer, problems.size)
     for step, factors, length in rounds(optimizer.rate_schedule, width, horizon, may_stop=False):
-        ratios = ratios_of(run, stack, factors, length)
+        ratios = ratios_of(run, problems, factors, length)
         if ratios.ndim == 2:
             with np.errstate(over="ignore"):
                 ratios = ratios.mean(axis=1)

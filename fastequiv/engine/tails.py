@@ -6,9 +6,10 @@ import numpy as np
 
 from fastequiv.checks import Floats
 from fastequiv.engine import skipping
-from fastequiv.engine.native import FOREVER, Records
-from fastequiv.engine.plan import Plan
-from fastequiv.engine.stack import Stack
+from fastequiv.counts import FOREVER
+from fastequiv.engine.native import Records
+from fastequiv.engine.options import RunOptions
+from fastequiv.engine.problem_batch import ProblemBatch
 from fastequiv.optimizers import SGD
 
 _MOST_SEARCHED = 1 << 17  # coordinates: under way they are not compressed, and take 400 bytes each
@@ -18,87 +19,87 @@ _PART = 1 << 14  # coordinates whose matrices are held at once
 class Tail:
     """Ends a stepped run early, by proof, with a `look` now and then."""
 
-    def __init__(self, stack: Stack, sgd: SGD, plan: Plan, questions: Records) -> None:
-        self.stack, self.sgd, self.plan, self.questions = stack, sgd, plan, questions.copy()
-        self.horizon = FOREVER if plan.max_steps is None else plan.max_steps
+    def __init__(self, problems: ProblemBatch, sgd: SGD, options: RunOptions, questions: Records) -> None:
+        self.problems, self.sgd, self.options, self.questions = problems, sgd, options, questions.copy()
+        self.horizon = FOREVER if options.max_steps is None else options.max_steps
         self.is_done = False
         schedule = sgd.rate_schedule
         self.begin = 0 if schedule is None else FOREVER if schedule.end is None else schedule.end
         if schedule and self.begin != FOREVER:
             self.questions["settings"]["lr"] *= schedule.factors(self.begin, self.begin + 1)
         # A proof is worth trying only once the steps have cost more than it does.
-        worth_it = max(4096, 10**8 // (stack.size + 100))
+        worth_it = max(4096, 10**8 // (problems.size + 100))
         if sgd.linear and self.horizon == FOREVER:
             worth_it = 256
         elif not sgd.linear:
-            worth_it = 4096 if plan.batch_size is None else 256
+            worth_it = 4096 if options.batch_size is None else 256
         self.next_look = max(self.begin, worth_it)
 
-    def look(self, run: Any, step: int, marks: Records, is_trusted: bool) -> None:
-        """Settles the marks that it can. `is_trusted` says that the run's state is accurate."""
+    def look(self, run: Any, step: int, crossings: Records, is_trusted: bool) -> None:
+        """Settles the crossings that it can. `is_trusted` says that the run's state is accurate."""
         self.next_look = step + max(step // 4, 1024)
-        can_skip = self.plan.method == "auto" and self.stack.size <= _MOST_SEARCHED
+        can_skip = self.options.method == "auto" and self.problems.size <= _MOST_SEARCHED
         if self.sgd.linear:
-            self._apply_bound(step, marks)
+            self._apply_bound(step, crossings)
         elif can_skip and is_trusted and not self.sgd.ema:
-            self._skip_the_rest(run.remainder(), step, marks)
-        elif self.plan.batch_size is not None:
+            self._skip_the_rest(run.remainder(), step, crossings)
+        elif self.options.batch_size is not None:
             self.next_look = 2 * step
-            self._apply_noise_floor(step, marks)
+            self._apply_noise_floor(step, crossings)
 
-    def _apply_bound(self, step: int, marks: Records) -> None:
-        threshold, crossed = self.questions["threshold"], marks["first"] >= 0
+    def _apply_bound(self, step: int, crossings: Records) -> None:
+        threshold, crossed = self.questions["threshold"], crossings["first"] >= 0
         finest = self.questions[[threshold.argmin()]]
-        [later] = skipping.outlooks(self.stack, finest, np.array([step]))
+        [later] = skipping.outlooks(self.problems, finest, np.array([step]))
         stays_above = later["low"] > threshold
         if self.horizon == FOREVER:
             stays_above |= crossed & (later["floor"] > threshold)
-        marks["last_above"][stays_above] = FOREVER
-        marks["through"][stays_above | (crossed & (later["high"] <= threshold))] = FOREVER
+        crossings["last_above"][stays_above] = FOREVER
+        crossings["through"][stays_above | (crossed & (later["high"] <= threshold))] = FOREVER
 
-    def _skip_the_rest(self, remainder: Stack, step: int, marks: Records) -> None:
+    def _skip_the_rest(self, remainder: ProblemBatch, step: int, crossings: Records) -> None:
         horizon = FOREVER if self.horizon == FOREVER else self.horizon - step
-        sustained = self.plan.judges_sustained(self.sgd)
+        sustained = self.options.judges_sustained(self.sgd)
         later = skipping.search(remainder, self.questions, horizon, sustained)
         for name, absent in (("first", -1), ("last_above", 0), ("through", -1)):
             counts = later[name]
             is_finite = (counts != absent) & (counts != FOREVER)
             counts[is_finite] += step
-        marks["first"] = np.where(marks["first"] >= 0, marks["first"], later["first"])
-        marks["last_above"] = np.maximum(marks["last_above"], later["last_above"])
+        crossings["first"] = np.where(crossings["first"] >= 0, crossings["first"], later["first"])
+        crossings["last_above"] = np.maximum(crossings["last_above"], later["last_above"])
         for name in ("through", "floor", "longest_dip"):
-            marks[name] = later[name]
+            crossings[name] = later[name]
         self.is_done = True
 
-    def _apply_noise_floor(self, step: int, marks: Records) -> None:
+    def _apply_noise_floor(self, step: int, crossings: Records) -> None:
         """The noise of the last so many steps adds the same to the loss at any later time."""
         doublings = max(step - self.begin, 1).bit_length() - 1
         stays_above = self._noise_after(doublings) > self.questions["threshold"]
-        stays_above &= marks["through"] != FOREVER
+        stays_above &= crossings["through"] != FOREVER
         if stays_above.any() and np.isfinite(floor := self._noise_after(62) + self._offset()):
-            marks["floor"][stays_above] = floor
-            marks["last_above"][stays_above] = marks["through"][stays_above] = FOREVER
+            crossings["floor"][stays_above] = floor
+            crossings["last_above"][stays_above] = crossings["through"][stays_above] = FOREVER
 
     def _weights(self) -> Floats:
-        stack = self.stack
-        counts = 1.0 if stack.multiplicity is None else stack.multiplicity[0]
-        return stack.curvature[0] * counts / (2 * stack.initial_loss[0])  # type: ignore[no-any-return]
+        problems = self.problems
+        counts = 1.0 if problems.multiplicity is None else problems.multiplicity[0]
+        return problems.curvature[0] * counts / (2 * problems.initial_loss[0])  # type: ignore[no-any-return]
 
     def _offset(self) -> float:
         """The ratio at the point where decay and gradient balance."""
-        decay, optimum = self.sgd.weight_decay, self.stack.optimum
+        decay, optimum = self.sgd.weight_decay, self.problems.optimum
         if optimum is None or not decay:
             return 0.0
-        return float(self._weights() @ (decay * optimum / (self.stack.curvature + decay))[0] ** 2)
+        return float(self._weights() @ (decay * optimum / (self.problems.curvature + decay))[0] ** 2)
 
     def _noise_after(self, doublings: int) -> float:
         """The ratio that the noise of 2^doublings steps at the last rate adds."""
-        assert self.stack.noise is not None
-        weights = self._weights() * self.stack.noise[0] * self.plan.noise_scale
+        assert self.problems.noise is not None
+        weights = self._weights() * self.problems.noise[0] * self.options.noise_scale
         rate, total = float(self.questions["settings"]["lr"][0]), 0.0
-        for at in range(0, self.stack.size, _PART):
+        for at in range(0, self.problems.size, _PART):
             own = slice(at, at + _PART)
-            variances = _variances(self.sgd, rate, self.stack.curvature[0, own], doublings)
+            variances = _variances(self.sgd, rate, self.problems.curvature[0, own], doublings)
             total += float(weights[own] @ np.where(weights[own] > 0, variances, 0))
         return total
 

@@ -5,8 +5,8 @@ from matplotlib.axes import Axes
 
 from fastequiv.checks import Floats
 from fastequiv.display import count
-from fastequiv.inference.fit import Fit
-from fastequiv.inference.forecast import Forecast
+from fastequiv.predictors.fit.fit import Fit
+from fastequiv.predictors.fit.forecast import Forecast
 from fastequiv.plots import style
 
 

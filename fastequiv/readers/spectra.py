@@ -6,7 +6,7 @@ from typing import Any
 import numpy as np
 
 from fastequiv.checks import Floats, InputError
-from fastequiv.eigen import density, real_array
+from fastequiv.problems.eigen import density, real_array
 from fastequiv.readers.cells import Column
 from fastequiv.readers.files import PathLike, contents, is_records, listed, record_columns
 

@@ -9,7 +9,7 @@ import numpy as np
 from fastequiv import checks
 from fastequiv.checks import Floats, InputError, Integers, Interval
 from fastequiv.display import Table, Tabular, count
-from fastequiv.engine import threads
+from fastequiv import threads
 from fastequiv.optimizers import Optimizer
 from fastequiv.progress import shows_progress
 from fastequiv.sphere.laws import Law, check_shrink, law_of

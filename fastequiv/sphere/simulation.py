@@ -12,7 +12,7 @@ from numpy.typing import ArrayLike
 from fastequiv import checks
 from fastequiv.checks import Floats, InputError, Integers
 from fastequiv.display import Table, Tabular
-from fastequiv.engine import threads
+from fastequiv import threads
 from fastequiv.engine.native import doubles, lib
 from fastequiv.engine.runs import State, start_state
 from fastequiv.optimizers import BUILT_IN, Adam, AdamW, Optimizer, check_optimizer

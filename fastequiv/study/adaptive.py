@@ -7,13 +7,13 @@ from typing import Any
 
 import numpy as np
 
-from fastequiv.clocks.arrays import coded
-from fastequiv.clocks.convert import Converter
-from fastequiv.clocks.search import Steps
+from fastequiv.predictors.clocks.arrays import coded
+from fastequiv.predictors.clocks.convert import Converter
+from fastequiv.predictors.clocks.search import Steps
 from fastequiv.display import Plot, Section, Table
 from fastequiv.measure import steps_to
 from fastequiv.optimizers import BUILT_IN, SGD
-from fastequiv.problem import Quadratic
+from fastequiv.problems import Quadratic
 from fastequiv.verdicts import VERDICTS, Bounds, Verdict, relative_errors
 
 NAMES = ("Adam", "AdamW", "RMSprop", "Adagrad")

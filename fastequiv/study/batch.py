@@ -6,7 +6,7 @@ import numpy as np
 
 from fastequiv.display import Plot, Section, count
 from fastequiv.optimizers import SGD
-from fastequiv.problem import Quadratic
+from fastequiv.problems import Quadratic
 from fastequiv.tuning import BatchSizeStudy, tune_batch_sizes
 
 SIZE, TARGET = 10**4, 0.01

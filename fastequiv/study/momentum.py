@@ -12,7 +12,7 @@ from fastequiv.comparison import Comparison, compare
 from fastequiv.display import Plot, Section, Table, count, percent
 from fastequiv.optimizers import SGD
 from fastequiv.prediction import METHODS
-from fastequiv.problem import Quadratic
+from fastequiv.problems import Quadratic
 from fastequiv.study.rotated import ROTATIONS, rotated_counts
 from fastequiv.verdicts import Verdict
 

@@ -9,7 +9,7 @@ import numpy as np
 
 from fastequiv import plots, schedules, sphere
 from fastequiv.display import Plot, Section, Table
-from fastequiv.engine import threads
+from fastequiv import threads
 from fastequiv.optimizers import SGD, Adam, AdamW, Optimizer
 
 MODEL = sphere.RandomGradients(dimension=128)

@@ -9,14 +9,14 @@ from numpy.typing import NDArray
 
 from fastequiv import checks, families
 from fastequiv.checks import Floats, Integers
-from fastequiv.engine import threads
+from fastequiv import threads
 from fastequiv.engine.native import SETTING_NAMES, Records, settings_of
 from fastequiv.engine.outcomes import OUTCOME
-from fastequiv.engine.plan import check_reachable, questions_for
-from fastequiv.engine.solve import batches, solve, solve_batch
-from fastequiv.engine.stack import COMPRESSIBLE, Stack, stack_for
+from fastequiv.engine.options import check_reachable, questions_for
+from fastequiv.engine.route import batches, solve, solve_batch
+from fastequiv.engine.problem_batch import COMPRESSIBLE, ProblemBatch, stack_for
 from fastequiv.optimizers import Optimizer
-from fastequiv.problem import Quadratic, coordinate_losses, start_for_shares
+from fastequiv.problems.quadratic import Quadratic, coordinate_losses, start_for_shares
 from fastequiv.sweeps.grid import Codes, distinct, groups, split, taken
 from fastequiv.sweeps.job import FILLS_THE_CORES, RUN_AXES, Cell, Job, Role
 
@@ -91,14 +91,14 @@ class Cells:
         )
 
     def noise_scales(self) -> Floats | float:
-        batch_size = self.job.plan_at("optimizer", self.cell()).batch_size
+        batch_size = self.job.options_at("optimizer", self.cell()).batch_size
         return 0.0 if batch_size is None else 1 / self._numbers("batch_size", batch_size)
 
     def problems(self) -> Iterator[tuple[Integers, "Cells", Quadratic]]:
         for chosen, cells in self.groups(*self.job.owned["problem"]):
             yield chosen, cells, self.job.problem_at(cells.cell())
 
-    def stacks(self, role: Role) -> Iterator[tuple[Integers, Stack, Integers, Floats]]:
+    def stacks(self, role: Role) -> Iterator[tuple[Integers, ProblemBatch, Integers, Floats]]:
         """Cells whose problems share a stack, their rows in it, and their initial losses."""
         job, like = self.job, self.optimizer(role)
         examples, places = self.distinct(*job.owned["problem"])
@@ -108,10 +108,10 @@ class Cells:
             yield np.arange(len(self)), stack, places, stack.initial_loss[places]
             return
         small: dict[int, list[tuple[Integers, Quadratic]]] = {}
-        plan = job.plan_at(role, self.cell())
+        options = job.options_at(role, self.cell())
         for index, chosen in enumerate(split(places)):
             problem = job.problem_at(examples.cell(index))
-            plan.check(problem, like)
+            options.check(problem, like)
             # A problem that gets compressed needs a stack of its own.
             if problem.size >= COMPRESSIBLE or len(examples) == 1:
                 losses = np.full(len(chosen), problem.initial_loss)
@@ -121,14 +121,14 @@ class Cells:
         for members in small.values():
             cells, problems = zip(*members, strict=True)
             rows = np.repeat(np.arange(len(cells)), [len(chosen) for chosen in cells])
-            stack = Stack.of([one.preconditioned(power) if power else one for one in problems])
+            stack = ProblemBatch.of([one.preconditioned(power) if power else one for one in problems])
             losses = np.array([one.initial_loss for one in problems])
             yield np.concatenate(cells), stack, rows, losses[rows]
 
     def _all_numbers(self) -> bool:
         return all(self.job.grid.axes[axis].numeric for axis in self.job.owned["problem"])
 
-    def _two_directions(self) -> Stack:
+    def _two_directions(self) -> ProblemBatch:
         """`families.two_directions` for every cell at once; a million calls would take a minute."""
         function, bound = self.job.family
         names = function.__code__.co_varnames[: function.__code__.co_argcount]
@@ -141,22 +141,22 @@ class Cells:
         assert alpha is not None
         curvature, shares = np.c_[slow, fast], np.c_[alpha, 1 - alpha]
         start = start_for_shares(curvature, shares, 1.0, None if norm is None else norm[:, None])
-        return Stack(curvature, start, coordinate_losses(curvature, start, None).sum(axis=1))
+        return ProblemBatch(curvature, start, coordinate_losses(curvature, start, None).sum(axis=1))
 
 
 def run_cells(cells: Cells, role: Role) -> tuple[Records, Floats]:
     """Each cell's RUN for one of its optimizers, and its q. The cells must be alike."""
     job = cells.job
     asked, places = cells.distinct(*cells.deciding_axes(role))
-    like, plan = asked.optimizer(role), job.plan_at(role, asked.cell())
+    like, options = asked.optimizer(role), job.options_at(role, asked.cell())
     runs, fractions = np.full(len(asked), -1, np.int8).astype(RUN), np.empty(len(asked))
     outcomes = runs[list(OUTCOME.names or ())]
     for chosen, stack, rows, losses in asked.stacks(role):
         own = asked[chosen]
         q = fractions[chosen] = _checked_fractions(own, losses)
-        if batches(like, plan, stack.size):
+        if batches(like, options, stack.size):
             questions = questions_for(own.settings(role), q, own.noise_scales(), rows)
-            outcomes[chosen] = solve_batch(stack, like, plan, questions)
+            outcomes[chosen] = solve_batch(stack, like, options, questions)
         else:
             runs[chosen] = _run_singly(own, role, stack, rows, q)
     return runs[places], fractions[places]
@@ -170,15 +170,15 @@ def _checked_fractions(cells: Cells, losses: Floats) -> Floats:
     return q
 
 
-def _run_singly(cells: Cells, role: Role, stack: Stack, rows: Integers, q: Floats) -> Records:
+def _run_singly(cells: Cells, role: Role, stack: ProblemBatch, rows: Integers, q: Floats) -> Records:
     """One run for each problem, optimizer and batch size, which watches all of its q at once."""
     job, runs = cells.job, np.full(len(cells), -1, np.int8).astype(RUN)
     outcomes = runs[list(OUTCOME.names or ())]
 
     def run(group: tuple[Integers, Cells]) -> None:
         chosen, same = group
-        plan, optimizer = job.plan_at(role, same.cell()), same.optimizer(role)
-        solution = solve(stack.row(rows[chosen[0]]), optimizer, plan, q[chosen])
+        options, optimizer = job.options_at(role, same.cell()), same.optimizer(role)
+        solution = solve(stack.row(rows[chosen[0]]), optimizer, options, q[chosen])
         outcomes[chosen] = solution.outcomes
         if solution.intervals is not None:
             runs["low"][chosen], runs["high"][chosen] = solution.intervals[job.endpoint].T

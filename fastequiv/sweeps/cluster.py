@@ -7,7 +7,7 @@ from contextlib import contextmanager
 from typing import Any
 
 from fastequiv.checks import InputError, shown
-from fastequiv.engine import threads
+from fastequiv import threads
 from fastequiv.sweeps.job import Job
 from fastequiv.sweeps.pieces import Attempt, Piece, attempt
 

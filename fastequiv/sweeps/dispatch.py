@@ -3,7 +3,7 @@
 from typing import Protocol
 
 from fastequiv import progress
-from fastequiv.engine.threads import get_threads
+from fastequiv.threads import get_threads
 from fastequiv.sweeps.folder import Folder
 from fastequiv.sweeps.guard import Guard
 from fastequiv.sweeps.job import Job

@@ -8,7 +8,7 @@ import pandas as pd
 from fastequiv import checks
 from fastequiv.checks import FINITE, Floats, InputError, Interval
 from fastequiv.optimizers import Optimizer
-from fastequiv.problem import Quadratic
+from fastequiv.problems import Quadratic
 from fastequiv.progress import shows_progress
 from fastequiv.sweeps.job import Family, Reference
 from fastequiv.sweeps.run import sweep

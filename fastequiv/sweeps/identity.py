@@ -10,8 +10,8 @@ from typing import Any
 import numpy as np
 
 from fastequiv.optimizers import Optimizer
-from fastequiv.problem import Quadratic
-from fastequiv.rules import RuleOptimizer
+from fastequiv.problems import Quadratic
+from fastequiv.optimizers.user_rule import RuleOptimizer
 from fastequiv.schedules import Schedule, as_schedule
 from fastequiv.sweeps.job import Job, problem_digest
 
@@ -33,7 +33,7 @@ def question_of(job: Job) -> dict[str, str]:
         "the reference": "same_lr" if job.same_lr else job.reference,
         "q": q,
         "target": target,
-        **asdict(job.plan),
+        **asdict(job.options),
         "endpoint": job.endpoint,
         "methods": job.methods,
         **asdict(job.bounds),

@@ -14,14 +14,14 @@ from numpy.typing import NDArray
 from fastequiv import checks, families
 from fastequiv.checks import InputError
 from fastequiv.comparison import choose_endpoint, choose_methods
-from fastequiv.engine import threads
-from fastequiv.engine.plan import Plan
-from fastequiv.engine.solve import batches
-from fastequiv.engine.stack import COMPRESSIBLE
+from fastequiv import threads
+from fastequiv.engine.options import RunOptions
+from fastequiv.engine.route import batches
+from fastequiv.engine.problem_batch import COMPRESSIBLE
 from fastequiv.measure import fractions_for
-from fastequiv.notation import parse_optimizer
+from fastequiv.optimizers.notation import parse_optimizer
 from fastequiv.optimizers import SGD, Optimizer, check_optimizer
-from fastequiv.problem import Quadratic
+from fastequiv.problems import Quadratic
 from fastequiv.sweeps.grid import Axis, Grid, Over, distinct
 from fastequiv.verdicts import Bounds
 
@@ -70,10 +70,10 @@ class Job:
         methods: str | Sequence[str] | None = None,
         holds: float = 0.05,
         fails: float = 0.5,
-        **plan: Any,
+        **options: Any,
     ) -> None:
         self.problem, self.grid = problem, Grid(over)
-        self.plan, self.bounds = Plan(**plan), Bounds(holds, fails)
+        self.options, self.bounds = RunOptions(**options), Bounds(holds, fails)
         self._fixed: Cell = {"optimizer": optimizer, "q": q, "target": target}
         self._built: tuple[object, Quadratic] | None = None
         self._digests: dict[object, int] | None = None
@@ -86,8 +86,8 @@ class Job:
         self._name_axes(self._bases())
         pairs = self._probed_optimizers()
         members = [one for pair in pairs for one in pair]
-        self.endpoint = choose_endpoint(endpoint, members, self.plan.max_steps)
-        if not self.plan.sustained:
+        self.endpoint = choose_endpoint(endpoint, members, self.options.max_steps)
+        if not self.options.sustained:
             if endpoint == "sustained":
                 raise InputError("endpoint='sustained' needs sustained=True")
             self.endpoint = "first"
@@ -232,10 +232,10 @@ class Job:
             found.append(digest)
         return np.array(found, np.uint64)[places]
 
-    def plan_at(self, role: Role, cell: Cell) -> Plan:
-        sustained = self.plan.sustained if role == "optimizer" else self.endpoint == "sustained"
-        batch_size = cell.get("batch_size", self.plan.batch_size)
-        return replace(self.plan, sustained=sustained, batch_size=batch_size)
+    def options_at(self, role: Role, cell: Cell) -> RunOptions:
+        sustained = self.options.sustained if role == "optimizer" else self.endpoint == "sustained"
+        batch_size = cell.get("batch_size", self.options.batch_size)
+        return replace(self.options, sustained=sustained, batch_size=batch_size)
 
     def goal_at(self, cell: Cell) -> tuple[Any, Any]:
         """q and target, of which one is None."""
@@ -280,19 +280,19 @@ class Job:
         self.sampled, self.longest_horizon = False, 0
         sizes, batched = set(), True
         for cell in self._probes(*self.owned["problem"], *RUN_AXES):
-            problem, plan = self.problem_at(cell), self.plan_at("optimizer", cell)
+            problem, options = self.problem_at(cell), self.options_at("optimizer", cell)
             if len(fractions_for(problem, *self.goal_at(cell))) > 1:
                 raise InputError("to try several values of q or target, put them in over")
             sizes.add(problem.size)
             for one in kinds.values():
-                plan.check(problem, one)
-                self.sampled |= plan.samples(one)
-                batched &= batches(one, plan, problem.size)
+                options.check(problem, one)
+                self.sampled |= options.samples(one)
+                batched &= batches(one, options, problem.size)
                 if not one.linear:
-                    horizon = plan.horizon(one, problem.size)
+                    horizon = options.horizon(one, problem.size)
                     self.longest_horizon = max(self.longest_horizon, horizon)
         stepped = [pair[0] for pair in pairs if not pair[0].linear]
-        self.runs_to_horizon = bool(stepped) and self.plan.judges_sustained(stepped[0])
+        self.runs_to_horizon = bool(stepped) and self.options.judges_sustained(stepped[0])
         python_for_each = "fit" in self.methods or (self.has_users_family and self.owned["problem"])
         self.in_arrays = batched and not python_for_each
         self._largest = max(sizes)
@@ -328,6 +328,6 @@ class Job:
         stepped = [one for one in optimizers if not one.linear]
         if not stepped:
             return 0
-        if all(batches(one, self.plan_at("optimizer", cell), self._largest) for one in stepped):
+        if all(batches(one, self.options_at("optimizer", cell), self._largest) for one in stepped):
             return lanes * cores
         return self.after(position, cores if self._largest < FILLS_THE_CORES else 1) - position

@@ -4,7 +4,7 @@ import math
 from dataclasses import dataclass
 from time import monotonic
 
-from fastequiv.engine import threads
+from fastequiv import threads
 from fastequiv.engine.native import Records
 from fastequiv.sweeps.job import Digests, Job
 from fastequiv.sweeps.table import compute_chunk

@@ -6,17 +6,17 @@ from dataclasses import replace
 import numpy as np
 
 from fastequiv.checks import Floats, Integers
-from fastequiv.clocks.arrays import UNDECIDED, coded, convert_adaptive, convert_linear
-from fastequiv.clocks.convert import CLOCKS, Converter
+from fastequiv.predictors.clocks.arrays import UNDECIDED, coded, convert_adaptive, convert_linear
+from fastequiv.predictors.clocks.convert import CLOCKS, Converter
 from fastequiv.engine.lanes import LARGEST
-from fastequiv.engine.plan import questions_for
-from fastequiv.engine.solve import solve_batch
-from fastequiv.engine.stack import stack_for
+from fastequiv.engine.options import questions_for
+from fastequiv.engine.route import solve_batch
+from fastequiv.engine.problem_batch import stack_for
 from fastequiv.engine.stepping import is_built_in
-from fastequiv.inference.curvature import by_curvature, curvature_applies
-from fastequiv.inference.fit import fitted_problem
+from fastequiv.predictors.curvature import by_curvature, curvature_applies
+from fastequiv.predictors.fit.fit import fitted_problem
 from fastequiv.optimizers import SGD, Optimizer
-from fastequiv.problem import coordinate_losses
+from fastequiv.problems.quadratic import coordinate_losses
 from fastequiv.sweeps.cells import Cells
 
 
@@ -86,12 +86,12 @@ def _by_fit(cells: Cells, t0: Integers, q: Floats) -> Integers:
     """One fit for each run of the reference serves all the optimizers that are compared with it."""
     job, predicted = cells.job, np.full(len(cells), -1)
     for chosen, same in cells.groups(*cells.deciding_axes("reference")):
-        plan, like = job.plan_at("reference", same.cell()), same.optimizer("optimizer")
+        options, like = job.options_at("reference", same.cell()), same.optimizer("optimizer")
         problem, reference = job.problem_at(same.cell()), same.optimizer("reference")
-        fitted = fitted_problem(problem, reference, int(t0[chosen[0]]), plan.batch_size)
+        fitted = fitted_problem(problem, reference, int(t0[chosen[0]]), options.batch_size)
         if fitted is not None:
             questions = questions_for(same.settings("optimizer"), q[chosen])
-            plan = replace(plan, max_steps=None, batch_size=None)
-            outcomes = solve_batch(stack_for(fitted, like), like, plan, questions)
+            options = replace(options, max_steps=None, batch_size=None)
+            outcomes = solve_batch(stack_for(fitted, like), like, options, questions)
             predicted[chosen] = outcomes[job.endpoint]
     return predicted

@@ -10,7 +10,7 @@ import pandas as pd
 
 from fastequiv.endpoints import Endpoint
 from fastequiv.optimizers import Optimizer
-from fastequiv.problem import Quadratic
+from fastequiv.problems import Quadratic
 from fastequiv.progress import shows_progress
 from fastequiv.sweeps.cluster import remote_workers
 from fastequiv.sweeps.dispatch import Dispatcher, LocalWorker, Workers

@@ -15,7 +15,7 @@ import numpy as np
 
 from fastequiv import checks, families
 from fastequiv.checks import FINITE, POSITIVE, InputError
-from fastequiv.notation import names_in, parse_optimizer
+from fastequiv.optimizers.notation import names_in, parse_optimizer
 from fastequiv.sweeps.grid import MAX_CELLS, check_size
 from fastequiv.sweeps.job import Job
 

@@ -7,7 +7,8 @@ import pandas as pd
 
 from fastequiv.checks import Integers
 from fastequiv.endpoints import Status
-from fastequiv.engine.native import FOREVER, Records
+from fastequiv.counts import FOREVER
+from fastequiv.engine.native import Records
 from fastequiv.engine.outcomes import STATUSES
 from fastequiv.sweeps.cells import Cells, run_cells
 from fastequiv.sweeps.job import Job
@@ -18,7 +19,7 @@ from fastequiv.verdicts import VERDICTS, relative_errors
 def record_type(job: Job) -> np.dtype[Any]:
     """What is kept of a cell, and stored on disk. Missing counts are -1, and "never" is FOREVER."""
     fields = [("first", "<i8"), ("sustained", "<i8"), ("status", "i1"), ("sensitive", "?")]
-    if job.plan.batch_size is not None or "batch_size" in job.grid.axes:
+    if job.options.batch_size is not None or "batch_size" in job.grid.axes:
         fields += [("floor", "<f8")]
     if job.sampled:
         fields += [("low", "<i8"), ("high", "<i8")]

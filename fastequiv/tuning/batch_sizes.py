@@ -12,9 +12,9 @@ from fastequiv import checks
 from fastequiv.checks import InputError
 from fastequiv.display import Table, Tabular, count
 from fastequiv.endpoints import Endpoint
-from fastequiv.engine.plan import BATCH_SIZE, Plan
+from fastequiv.engine.options import BATCH_SIZE, RunOptions
 from fastequiv.optimizers import Optimizer, check_optimizer
-from fastequiv.problem import Quadratic
+from fastequiv.problems import Quadratic
 from fastequiv.progress import report, shows_progress
 from fastequiv.sweeps.job import settings_named
 from fastequiv.tuning.tuner import Tuner
@@ -95,9 +95,9 @@ def tune_batch_sizes(
         raise InputError("optimizers must hold at least one optimizer, got none")
     sizes = np.unique(checks.numbers("batch_sizes", batch_sizes, BATCH_SIZE))
     checks.instance("over", over or {}, Mapping, "{'lr': [0.01, 0.1]}")
-    over, plan = dict(over or {}), Plan(max_steps, False, replicas=replicas, seed=seed)
+    over, options = dict(over or {}), RunOptions(max_steps, False, replicas=replicas, seed=seed)
     for one in optimizers.values():
-        Plan(batch_size=sizes[0]).check(problem, one)
+        RunOptions(batch_size=sizes[0]).check(problem, one)
     for name in over:
         known = {setting for one in optimizers.values() for setting in settings_named(one)}
         checks.choice("a setting to tune", name, sorted(known))
@@ -106,7 +106,7 @@ def tune_batch_sizes(
         own = {name: values for name, values in over.items() if name in settings_named(one)}
         if len(optimizers) > 1 and not one.arguments.get("momentum"):
             own.pop("momentum", None)
-        tuner, found = Tuner(problem, one, q, target, own, endpoint, plan), []
+        tuner, found = Tuner(problem, one, q, target, own, endpoint, options), []
         for size in sizes[::-1].tolist():
             tuned = tuner.at(size)
             row = {"optimizer": label, "batch_size": size, "steps": tuned.steps, **tuned.settings}

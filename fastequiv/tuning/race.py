@@ -7,9 +7,9 @@ import pandas as pd
 
 from fastequiv.checks import Floats, Integers
 from fastequiv.endpoints import Endpoint
-from fastequiv.engine import threads
-from fastequiv.engine.native import FOREVER
-from fastequiv.engine.plan import Plan
+from fastequiv import threads
+from fastequiv.counts import FOREVER
+from fastequiv.engine.options import RunOptions
 from fastequiv.optimizers import SGD, Optimizer
 
 _FIRST_HORIZON = 64
@@ -51,12 +51,12 @@ class Race:
         self,
         sweep: Callable[..., pd.DataFrame],
         optimizer: Optimizer,
-        plan: Plan,
+        options: RunOptions,
         endpoint: Endpoint,
         size: int,
     ) -> None:
-        self.sweep, self.optimizer, self.plan, self.endpoint = sweep, optimizer, plan, endpoint
-        self.last_horizon = plan.horizon(optimizer, size)
+        self.sweep, self.optimizer, self.options, self.endpoint = sweep, optimizer, options, endpoint
+        self.last_horizon = options.horizon(optimizer, size)
         self.cells = pd.DataFrame()
         self.bounds = np.empty(0)  # infinite for a setting that is out
         self.horizons = np.empty(0, np.int64)
@@ -93,7 +93,7 @@ class Race:
             chosen = waiting[self.bounds[waiting] <= cutoff]
             horizons = self._next_horizons(chosen, margin * best)
             for horizon in np.unique(horizons).tolist():
-                self._try(chosen[horizons == horizon], horizon, self.plan.seed)
+                self._try(chosen[horizons == horizon], horizon, self.options.seed)
             batch += batch if self.optimizer.linear else 1
             threads.poll()
 
@@ -104,7 +104,7 @@ class Race:
             horizon = int(self.horizons[leader])
             if self.endpoint == "first":
                 horizon = min(2 * horizon, self.last_horizon)
-            self._try(ranking[:1], horizon, self.plan.seed ^ 1)
+            self._try(ranking[:1], horizon, self.options.seed ^ 1)
             self.is_final[leader] = True
             if self.bounds[leader] > horizon:
                 self.bounds[leader] = np.inf
@@ -129,7 +129,7 @@ class Race:
         """The horizons at which these settings' step counts become final, if they hold."""
         if self.endpoint == "first":
             return self.bounds[chosen]
-        if self.plan.max_steps is not None or self.optimizer.linear:
+        if self.options.max_steps is not None or self.optimizer.linear:
             return np.full(len(chosen), float(self.last_horizon))
         settings = self.cells.iloc[chosen].to_dict("records")
         enough = [
@@ -139,7 +139,7 @@ class Race:
         return np.minimum(enough, self.last_horizon)
 
     def _try(self, chosen: Integers, horizon: int, seed: int) -> None:
-        max_steps = self.plan.max_steps if self.optimizer.linear else horizon
+        max_steps = self.options.max_steps if self.optimizer.linear else horizon
         table = self.sweep(over=self.cells.iloc[chosen], max_steps=max_steps, seed=seed)
         self._tables.append(table.set_axis(chosen).assign(horizon=max_steps))
         steps = table[self.endpoint].to_numpy(float, na_value=np.inf)

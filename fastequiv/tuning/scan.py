@@ -9,7 +9,7 @@ import pandas as pd
 from fastequiv import checks
 from fastequiv.checks import Floats
 from fastequiv.optimizers import RATE, SGD, Optimizer
-from fastequiv.problem import Quadratic
+from fastequiv.problems import Quadratic
 from fastequiv.sweeps.grid import check_size
 from fastequiv.sweeps.job import settings_named
 

@@ -11,9 +11,9 @@ import pandas as pd
 from fastequiv import checks
 from fastequiv.display import Table, Tabular, count
 from fastequiv.endpoints import ENDPOINTS, Endpoint
-from fastequiv.engine.plan import Plan
+from fastequiv.engine.options import RunOptions
 from fastequiv.optimizers import Optimizer
-from fastequiv.problem import Quadratic
+from fastequiv.problems import Quadratic
 from fastequiv.progress import shows_progress
 from fastequiv.sweeps.run import sweep
 from fastequiv.tuning.race import Race
@@ -97,8 +97,8 @@ def tune(
     >>> round(best.optimizer.lr, 2), best.steps
     (1.96, 233)
     """
-    plan = Plan(max_steps, False, replicas=replicas, seed=seed)
-    return Tuner(problem, optimizer, q, target, over, endpoint, plan).at(batch_size)
+    options = RunOptions(max_steps, False, replicas=replicas, seed=seed)
+    return Tuner(problem, optimizer, q, target, over, endpoint, options).at(batch_size)
 
 
 class Tuner:
@@ -116,10 +116,10 @@ class Tuner:
         target: float | None,
         over: Mapping[str, Any] | None,
         endpoint: Endpoint | None,
-        plan: Plan,
+        options: RunOptions,
     ) -> None:
-        plan.check(problem, optimizer)
-        self.problem, self.optimizer, self.plan = problem, optimizer, plan
+        options.check(problem, optimizer)
+        self.problem, self.optimizer, self.options = problem, optimizer, options
         self.endpoint: Endpoint = endpoint or "sustained"
         checks.choice("endpoint", self.endpoint, ENDPOINTS)
         self.scan = Scan(problem, optimizer, over)
@@ -132,13 +132,13 @@ class Tuner:
             q,
             target=target,
             sustained=self.endpoint == "sustained",
-            replicas=plan.replicas,
+            replicas=options.replicas,
         )
 
     def at(self, batch_size: float | None) -> Tuned:
-        plan = replace(self.plan, batch_size=batch_size)
+        options = replace(self.options, batch_size=batch_size)
         trial = partial(self.sweep, batch_size=batch_size)
-        race = Race(trial, self.optimizer, plan, self.endpoint, self.problem.size)
+        race = Race(trial, self.optimizer, options, self.endpoint, self.problem.size)
         race.enter(self.cells, self.bounds)
         # A setting near the best may become the best once its rate is refined.
         race.run(margin=2 if self.scan.searches_rate else 1)
@@ -146,7 +146,7 @@ class Tuner:
             self._widen(race)
         self.cells = race.cells
         self.bounds = race.bounds.copy() if self.optimizer.linear else np.zeros(len(race.cells))
-        is_sampled = plan.samples(self.optimizer)
+        is_sampled = options.samples(self.optimizer)
         if self.scan.searches_rate and len(race.ranking()):
             self._refine(race, zooms=1 if is_sampled else 3)  # noise would swamp finer steps
         if is_sampled:

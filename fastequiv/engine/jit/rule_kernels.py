@@ -10,7 +10,7 @@ from fastequiv.engine.jit import loops
 from fastequiv.engine.jit.compiler import inlined, kernel
 from fastequiv.engine.jit.one_coordinate import RuleCompiler
 from fastequiv.engine.jit.user_code import CompileError, fingerprint, jitted, place_of, result_type
-from fastequiv.rules import Rule
+from fastequiv.optimizers.user_rule import Rule
 
 
 class RuleKernels:

@@ -8,11 +8,11 @@ from fastequiv.checks import Floats
 from fastequiv.engine.jit import loops, moments
 from fastequiv.engine.jit.rule_kernels import kernels_for
 from fastequiv.engine.native import lib
-from fastequiv.engine.plan import Plan
+from fastequiv.engine.options import RunOptions
 from fastequiv.engine.runs import Parts, Run, start_state
-from fastequiv.engine.stack import Stack
+from fastequiv.engine.problem_batch import ProblemBatch
 from fastequiv.optimizers import SGD, Optimizer
-from fastequiv.rules import RuleOptimizer
+from fastequiv.optimizers.user_rule import RuleOptimizer
 
 
 class Columns(NamedTuple):
@@ -25,8 +25,8 @@ class Columns(NamedTuple):
     noise: Floats
 
 
-def _columns(stack: Stack) -> Columns:
-    given = stack.curvature, stack.optimum, stack.multiplicity, stack.noise
+def _columns(problems: ProblemBatch) -> Columns:
+    given = problems.curvature, problems.optimum, problems.multiplicity, problems.noise
     arrays = [
         np.array([absent]) if array is None else array[0]
         for array, absent in zip(given, (0.0, 0.0, 1.0, 0.0), strict=True)
@@ -49,10 +49,10 @@ def _or_ones(factors: Floats | None, steps: int, twin: bool = False) -> Floats:
 
 
 class RuleRun:
-    def __init__(self, stack: Stack, optimizer: RuleOptimizer, twin: bool) -> None:
+    def __init__(self, problems: ProblemBatch, optimizer: RuleOptimizer, twin: bool) -> None:
         self.kernel, self.twin = kernels_for(optimizer.definition).advance, twin
-        self.problem, self.state = _columns(stack), _state(optimizer, stack.start[0].copy())
-        self.parts = Parts(stack.size)
+        self.problem, self.state = _columns(problems), _state(optimizer, problems.start[0].copy())
+        self.parts = Parts(problems.size)
 
     def advance(self, factors: Floats | None, steps: int) -> Floats:
         run, rates = (self.problem, self.state, self.twin), _or_ones(factors, steps, self.twin)
@@ -76,16 +76,16 @@ class RuleDrift:
 
 
 class SampledRun:
-    def __init__(self, stack: Stack, optimizer: Optimizer, plan: Plan, twin: bool) -> None:
+    def __init__(self, problems: ProblemBatch, optimizer: Optimizer, options: RunOptions, twin: bool) -> None:
         self.optimizer, self.twin = optimizer, twin
         self.kernel = loops.sample_built_in
         if isinstance(optimizer, RuleOptimizer):
             self.kernel = kernels_for(optimizer.definition).sample
-        self.replicas = plan.replicas if plan.samples(optimizer) else 1
-        start = stack.start[0].repeat(self.replicas)
+        self.replicas = options.replicas if options.samples(optimizer) else 1
+        start = problems.start[0].repeat(self.replicas)
         averages = start.copy() if optimizer.ema else np.empty(0)
-        self.problem, self.state = _columns(stack), _state(optimizer, start)
-        self.extras = averages, optimizer.ema, plan.noise_scale, plan.seed, twin
+        self.problem, self.state = _columns(problems), _state(optimizer, start)
+        self.extras = averages, optimizer.ema, options.noise_scale, options.seed, twin
         self.slots_seen: Floats | float = 0.0
         self.parts = Parts(len(start))
 
@@ -123,20 +123,20 @@ class SampledRun:
 
 
 class MomentRun:
-    def __init__(self, stack: Stack, sgd: SGD, plan: Plan, twin: bool) -> None:
-        self.stack, self.problem, self.sgd = stack, _columns(stack), sgd
+    def __init__(self, problems: ProblemBatch, sgd: SGD, options: RunOptions, twin: bool) -> None:
+        self.problems, self.problem, self.sgd = problems, _columns(problems), sgd
         self.twin, self.started = twin, False
         self.settings = (
             sgd.momentum,
             sgd.nesterov,
             sgd.weight_decay,
             sgd.ema,
-            plan.noise_scale,
+            options.noise_scale,
             twin,
         )
-        self.state = np.zeros((len(moments.ROWS), stack.size))
-        self.state[[moments.E, moments.A]] = stack.start[0]
-        self.parts = Parts(stack.size)
+        self.state = np.zeros((len(moments.ROWS), problems.size))
+        self.state[[moments.E, moments.A]] = problems.start[0]
+        self.parts = Parts(problems.size)
 
     def advance(self, factors: Floats | None, steps: int) -> Floats:
         gains = np.full(steps, self.sgd.gain)
@@ -148,30 +148,30 @@ class MomentRun:
             lambda begin, end, out: moments.advance_moments(*run, begin, end, table, out), steps
         )
 
-    def remainder(self) -> Stack:
+    def remainder(self) -> ProblemBatch:
         """The problem as it now stands. The covariance so far becomes two more directions for each
         coordinate, which decay like the mean."""
-        stack, state = self.stack, self.state
-        spread, nothing = np.sqrt(state[moments.D_E]), np.zeros(stack.size)
+        problems, state = self.problems, self.state
+        spread, nothing = np.sqrt(state[moments.D_E]), np.zeros(problems.size)
 
         def on_the_mean(values: Floats | None) -> Floats | None:
             return None if values is None else np.r_[values[0], nothing, nothing][None]
 
         buffers = state[moments.V], spread * state[moments.V_ON_E], np.sqrt(state[moments.D_V])
-        return Stack(
-            np.tile(stack.curvature, 3),
+        return ProblemBatch(
+            np.tile(problems.curvature, 3),
             np.r_[state[moments.E], spread, nothing][None],
-            stack.initial_loss,
-            on_the_mean(stack.optimum),
-            None if stack.multiplicity is None else np.tile(stack.multiplicity, 3),
-            on_the_mean(stack.noise),
+            problems.initial_loss,
+            on_the_mean(problems.optimum),
+            None if problems.multiplicity is None else np.tile(problems.multiplicity, 3),
+            on_the_mean(problems.noise),
             np.concatenate(buffers)[None],
         )
 
 
-def start_compiled_run(stack: Stack, optimizer: Optimizer, plan: Plan, twin: bool) -> Run:
+def start_compiled_run(problems: ProblemBatch, optimizer: Optimizer, options: RunOptions, twin: bool) -> Run:
     if isinstance(optimizer, SGD):
-        return MomentRun(stack, optimizer, plan, twin)
-    if isinstance(optimizer, RuleOptimizer) and plan.batch_size is None and not optimizer.ema:
-        return RuleRun(stack, optimizer, twin)
-    return SampledRun(stack, optimizer, plan, twin)
+        return MomentRun(problems, optimizer, options, twin)
+    if isinstance(optimizer, RuleOptimizer) and options.batch_size is None and not optimizer.ema:
+        return RuleRun(problems, optimizer, twin)
+    return SampledRun(problems, optimizer, options, twin)

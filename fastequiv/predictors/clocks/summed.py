@@ -8,7 +8,7 @@ from typing import Any
 import numpy as np
 
 from fastequiv.checks import Floats
-from fastequiv.clocks.search import BEYOND_ANY_RUN, Gap, Steps, first_reaching
+from fastequiv.predictors.clocks.search import BEYOND_ANY_RUN, Gap, Steps, first_reaching
 
 _NODES = 12
 _TERM_BY_TERM = 32

@@ -7,16 +7,16 @@ from typing import Any
 import numpy as np
 
 from fastequiv.checks import Floats
-from fastequiv.clocks.search import NEVER, Steps
+from fastequiv.predictors.clocks.search import NEVER, Steps
 from fastequiv.display import Table, Tabular, count
 from fastequiv.endpoints import Endpoint
-from fastequiv.engine.skipping import LAST_STEP
-from fastequiv.inference.bins import transient
-from fastequiv.inference.response import stability_edge
-from fastequiv.inference.spectrum import Spectrum, losses_by_direction
+from fastequiv.counts import LAST_STEP
+from fastequiv.predictors.fit.bins import transient
+from fastequiv.predictors.response import stability_edge
+from fastequiv.predictors.fit.spectrum import Spectrum, losses_by_direction
 from fastequiv.measure import steps_to
 from fastequiv.optimizers import SGD
-from fastequiv.problem import Quadratic
+from fastequiv.problems import Quadratic
 
 _OFFSETS = 0.001 * 1.4 ** np.arange(27)  # in log steps, up to a factor of 500
 _PATIENCE = 3  # refuted steps in a row that end a scan

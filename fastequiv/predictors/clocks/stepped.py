@@ -8,10 +8,11 @@ from typing import Any
 import numpy as np
 
 from fastequiv.checks import Floats
-from fastequiv.clocks.geometric import Geometric
-from fastequiv.clocks.search import NEVER, Gap, Steps, Undecided, first_reaching, with_allowance
-from fastequiv.clocks.summed import Straight, Summed
-from fastequiv.engine import stepping, threads
+from fastequiv.predictors.clocks.geometric import Geometric
+from fastequiv.predictors.clocks.search import NEVER, Gap, Steps, Undecided, first_reaching, with_allowance
+from fastequiv.predictors.clocks.summed import Straight, Summed
+from fastequiv import threads
+from fastequiv.engine import stepping
 from fastequiv.optimizers import Optimizer
 
 MOST_STEPS = 3 * 10**7

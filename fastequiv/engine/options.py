@@ -7,10 +7,11 @@ import numpy as np
 
 from fastequiv import checks
 from fastequiv.checks import Floats, InputError, Integers, Interval
-from fastequiv.engine.native import FOREVER, QUESTION, Records
-from fastequiv.engine.skipping import LAST_STEP
+from fastequiv.counts import FOREVER
+from fastequiv.engine.native import QUESTION, Records
+from fastequiv.counts import LAST_STEP
 from fastequiv.optimizers import SGD, Optimizer, check_optimizer
-from fastequiv.problem import Quadratic
+from fastequiv.problems import Quadratic
 
 Method = Literal["auto", "step", "skip"]
 
@@ -21,7 +22,7 @@ MAX_SAMPLED = 2 * 10**8  # coordinates times replicas
 
 
 @dataclass(frozen=True)
-class Plan:
+class RunOptions:
     max_steps: int | None = None
     sustained: bool = True
     method: Method = "auto"

@@ -3,11 +3,12 @@
 import numpy as np
 
 from fastequiv.checks import Floats, Integers
-from fastequiv.engine.native import FOREVER, Records
-from fastequiv.engine.plan import Plan, questions_for
-from fastequiv.engine.solve import solve_batch
-from fastequiv.engine.stack import Stack
-from fastequiv.inference.response import error_after, reach
+from fastequiv.counts import FOREVER
+from fastequiv.engine.native import Records
+from fastequiv.engine.options import RunOptions, questions_for
+from fastequiv.engine.route import solve_batch
+from fastequiv.engine.problem_batch import ProblemBatch
+from fastequiv.predictors.response import error_after, reach
 from fastequiv.optimizers import SGD, Optimizer
 
 _SETTINGS = ("lr", "momentum", "dampening", "nesterov", "weight_decay")
@@ -86,9 +87,9 @@ def _steps_on(curvature: Floats, settings: Records, q: Floats, endpoint: str) ->
     steps = np.full(len(q), -1)
     if (cells := np.flatnonzero((curvature > 1e-150) & (curvature < 1e150))).size:
         column = curvature[cells, None]
-        stack = Stack(column, np.sqrt(2 / column), np.ones(len(cells)))
+        stack = ProblemBatch(column, np.sqrt(2 / column), np.ones(len(cells)))
         questions = questions_for(settings[cells], q[cells], problem=np.arange(len(cells)))
-        outcomes = solve_batch(stack, SGD(), Plan(sustained=endpoint == "sustained"), questions)
+        outcomes = solve_batch(stack, SGD(), RunOptions(sustained=endpoint == "sustained"), questions)
         never = (outcomes[endpoint] < 0) & (outcomes["floor"] > q[cells])
         steps[cells] = np.where(never, FOREVER, outcomes[endpoint])
     return steps

@@ -11,10 +11,11 @@ import numpy as np
 from numpy.typing import NDArray
 
 from fastequiv.checks import Floats, Integers
-from fastequiv.clocks.geometric import Geometric, Race, momentum_terms, typed
-from fastequiv.clocks.search import NEVER, Steps
-from fastequiv.clocks.summed import TERMS
-from fastequiv.engine.native import FOREVER, Records
+from fastequiv.predictors.clocks.geometric import Geometric, Race, momentum_terms, typed
+from fastequiv.predictors.clocks.search import NEVER, Steps
+from fastequiv.predictors.clocks.summed import TERMS
+from fastequiv.counts import FOREVER
+from fastequiv.engine.native import Records
 
 UNDECIDED = -2
 _SGD_FIELDS = ("lr", "momentum", "dampening", "nesterov")

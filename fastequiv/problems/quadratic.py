@@ -9,7 +9,8 @@ from typing import TYPE_CHECKING, Any, Literal, Self
 import numpy as np
 from numpy.typing import ArrayLike
 
-from fastequiv import checks, eigen
+from fastequiv import checks
+from fastequiv.problems import eigen
 from fastequiv.checks import FINITE, NON_NEGATIVE, POSITIVE, Floats, InputError, Interval
 
 if TYPE_CHECKING:
@@ -190,7 +191,7 @@ class Quadratic:
     def from_loss_curve(losses: ArrayLike, optimizer: Optimizer, **options: Any) -> Quadratic:
         """The problem that a logged run implies; see `fit_loss_curve` for the options, and for
         predictions with a range. A curve that is not that of a quadratic is refused."""
-        from fastequiv.inference.fit import fit_loss_curve  # which is built on this module
+        from fastequiv.predictors.fit.fit import fit_loss_curve  # which is built on this module
 
         return fit_loss_curve(losses, optimizer, **options).problem
 

@@ -10,7 +10,7 @@ import numpy as np
 from fastequiv.checks import Floats
 from fastequiv.engine.native import doubles, ffi, lib
 from fastequiv.optimizers import Optimizer
-from fastequiv.problem import Quadratic
+from fastequiv.problems import Quadratic
 
 # Below this size a tree of quadrature rules saves nothing.
 COMPRESSIBLE = 512
@@ -18,7 +18,7 @@ _MOST_COPIES = 1 << 14  # by which the sampling error is down to about 0.2%
 _ARRAYS = ("curvature", "start", "initial_loss", "optimum", "multiplicity", "noise", "buffer")
 
 
-class Stack:
+class ProblemBatch:
     """Problems of one size, as the rows of contiguous arrays."""
 
     def __init__(
@@ -44,7 +44,7 @@ class Stack:
         self._compressed: tuple[Any, ...] | None = None
 
     @classmethod
-    def of(cls, problems: Sequence[Quadratic]) -> "Stack":
+    def of(cls, problems: Sequence[Quadratic]) -> "ProblemBatch":
         def rows(name: str, absent: float) -> Floats | None:
             arrays = [getattr(problem, name) for problem in problems]
             if all(array is None or (absent == 0 and not array.any()) for array in arrays):
@@ -65,14 +65,14 @@ class Stack:
     def sharpest(self) -> float:
         return float(self.curvature.max())
 
-    def row(self, index: int) -> "Stack":
-        """One of the problems, as a stack of its own."""
+    def row(self, index: int) -> "ProblemBatch":
+        """One of the problems, as a problems of its own."""
         if len(self.initial_loss) == 1:
             return self
         arrays = {name: getattr(self, name) for name in _ARRAYS}
-        return Stack(**{n: a[index : index + 1] for n, a in arrays.items() if a is not None})
+        return ProblemBatch(**{n: a[index : index + 1] for n, a in arrays.items() if a is not None})
 
-    def with_copies(self, times: int = 1) -> "Stack":
+    def with_copies(self, times: int = 1) -> "ProblemBatch":
         """For sampling noise: each entry as independent coordinates, `times` as many as it stands
         for, which share its weight."""
         if self.multiplicity is None and times == 1:
@@ -83,7 +83,7 @@ class Stack:
         arrays = {name: getattr(self, name) for name in ("curvature", "start", "optimum", "noise")}
         arrays["multiplicity"] = (weights / copies)[None]
         repeated = {name: a.repeat(copies, axis=1) for name, a in arrays.items() if a is not None}
-        return Stack(initial_loss=self.initial_loss, **repeated)
+        return ProblemBatch(initial_loss=self.initial_loss, **repeated)
 
     def compressed(self) -> Any:
         """`pointer`, with the quadrature trees of a large problem, which are built once."""
@@ -112,15 +112,15 @@ def _stacked(arrays: list[Floats]) -> Floats:
     return arrays[0][None] if len(arrays) == 1 else np.stack(arrays)
 
 
-_stacks: WeakKeyDictionary[Quadratic, dict[float, Stack]] = WeakKeyDictionary()
+_stacks: WeakKeyDictionary[Quadratic, dict[float, ProblemBatch]] = WeakKeyDictionary()
 
 
-def stack_for(problem: Quadratic, optimizer: Optimizer) -> Stack:
+def stack_for(problem: Quadratic, optimizer: Optimizer) -> ProblemBatch:
     """The problem as this optimizer sees it. Kept while the problem lives, to share its trees."""
     power = getattr(optimizer, "preconditioner", 0.0)
     known = _stacks.get(problem, {})
     if power not in known:
-        stack = Stack.of([problem.preconditioned(power) if power else problem])
+        problems = ProblemBatch.of([problem.preconditioned(power) if power else problem])
         # One preconditioned copy is enough to keep; a sweep over powers would pile them up.
-        known = _stacks[problem] = {key: known[key] for key in known if key == 0} | {power: stack}
+        known = _stacks[problem] = {key: known[key] for key in known if key == 0} | {power: problems}
     return known[power]

@@ -10,9 +10,9 @@ from typing import Any
 import numpy as np
 
 from fastequiv.checks import Floats, InputError
-from fastequiv.clocks.geometric import Geometric, typed
-from fastequiv.clocks.gradients import GradientGrid
-from fastequiv.clocks.linear import (
+from fastequiv.predictors.clocks.geometric import Geometric, typed
+from fastequiv.predictors.clocks.gradients import GradientGrid
+from fastequiv.predictors.clocks.linear import (
     STILL,
     ending,
     fading_steps,
@@ -20,11 +20,11 @@ from fastequiv.clocks.linear import (
     momentum_core,
     scheduled,
 )
-from fastequiv.clocks.stepped import MOST_STEPS, Stepped, Tail
-from fastequiv.clocks.summed import TERMS, Straight, Summed
-from fastequiv.clocks.user_rule import RuleClock
+from fastequiv.predictors.clocks.stepped import MOST_STEPS, Stepped, Tail
+from fastequiv.predictors.clocks.summed import TERMS, Straight, Summed
+from fastequiv.predictors.clocks.user_rule import RuleClock
 from fastequiv.optimizers import SGD, Adagrad, Adam, AdamW, Optimizer, RMSprop
-from fastequiv.rules import Lion, RuleOptimizer, SignDescent
+from fastequiv.optimizers.user_rule import Lion, RuleOptimizer, SignDescent
 
 _TWIN = 1 - 2.0**-48  # a factor on the gradient that changes its last few bits
 _FACTORS_AT_ONCE = 1 << 17
