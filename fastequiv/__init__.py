@@ -5,24 +5,27 @@ from typing import TYPE_CHECKING, Any
 
 from fastequiv import families, schedules
 from fastequiv.checks import InputError
-from fastequiv.predictors.clocks.search import NEVER
 from fastequiv.comparison import Comparison, compare
+from fastequiv.counts import NEVER
 from fastequiv.endpoints import Endpoints, Status
-from fastequiv.engine.native import get_instruction_set, set_instruction_set
-from fastequiv.threads import get_threads, set_threads
+from fastequiv.engine import get_instruction_set, set_instruction_set
 from fastequiv.measure import loss_curve, loss_floor, steps_to
 from fastequiv.optimizers import SGD, Adagrad, Adam, AdamW, Optimizer, RMSprop
+from fastequiv.optimizers.signs import Lion, SignDescent
+from fastequiv.optimizers.user_rule import rule
 from fastequiv.prediction import equivalent_time, predict_steps
 from fastequiv.problems import Quadratic
 from fastequiv.progress import set_progress
-from fastequiv.optimizers.user_rule import Lion, SignDescent, rule
+from fastequiv.threads import get_threads, set_threads
 from fastequiv.verdicts import Verdict
 
 if TYPE_CHECKING:
     from fastequiv import kernels, plots, sphere
     from fastequiv.predictors.fit.fit import Fit, fit_loss_curve
     from fastequiv.predictors.fit.forecast import Forecast
-    from fastequiv.readers import from_torch, read_loss_log, read_spectrum
+    from fastequiv.readers.logs import read_loss_log
+    from fastequiv.readers.spectra import read_spectrum
+    from fastequiv.readers.torch_settings import from_torch
     from fastequiv.sweeps import find_flips, read_sweep, sweep
     from fastequiv.tuning import tune, tune_batch_sizes
 
@@ -79,7 +82,9 @@ _LAZY_MODULES = ("kernels", "plots", "sphere")
 _LAZY_NAMES = {
     "Forecast": "predictors.fit.forecast",
     **dict.fromkeys(("Fit", "fit_loss_curve"), "predictors.fit.fit"),
-    **dict.fromkeys(("from_torch", "read_loss_log", "read_spectrum"), "readers"),
+    "from_torch": "readers.torch_settings",
+    "read_loss_log": "readers.logs",
+    "read_spectrum": "readers.spectra",
     **dict.fromkeys(("find_flips", "read_sweep", "sweep"), "sweeps"),
     **dict.fromkeys(("tune", "tune_batch_sizes"), "tuning"),
 }

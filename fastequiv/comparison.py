@@ -9,16 +9,15 @@ import numpy as np
 
 from fastequiv import checks
 from fastequiv.checks import InputError
-from fastequiv.predictors.clocks.arrays import coded
-from fastequiv.predictors.clocks.convert import Converter
-from fastequiv.predictors.clocks.search import Steps
+from fastequiv.counts import Steps, encoded
 from fastequiv.display import Table, Tabular, count, percent
 from fastequiv.endpoints import ENDPOINTS, Endpoint, Endpoints
-from fastequiv.engine.options import RunOptions
-from fastequiv.predictors.curvature import curvature_applies
-from fastequiv.measure import endpoints_for, fractions_for
+from fastequiv.engine import Batch, RunOptions, answer
+from fastequiv.measure import fractions_for
 from fastequiv.optimizers import Optimizer, check_optimizer
 from fastequiv.prediction import METHODS, check_method, curvature_prediction, fit_prediction
+from fastequiv.predictors.clocks.convert import Converter
+from fastequiv.predictors.curvature import curvature_applies
 from fastequiv.problems import Quadratic
 from fastequiv.progress import shows_progress
 from fastequiv.verdicts import VERDICTS, Bounds, Verdict, relative_errors
@@ -153,7 +152,8 @@ def compare(
     if len(fractions) > 1:
         raise InputError(f"compare takes one q or target, got {len(fractions)}; sweep takes many")
 
-    runs = [endpoints_for(problem, member, options, fractions)[0] for member in pair.values()]
+    batches = [Batch.of(problem, member, options, fractions) for member in pair.values()]
+    runs = [answer(batch).row(0, batch) for batch in batches]
     t0, observed = (getattr(run, endpoint) for run in runs)
     converter = Converter(problem)
 
@@ -168,8 +168,8 @@ def compare(
     predicted = {name: None if t0 is None else predict(name) for name in names}
     sensitive = any(getattr(run, f"{endpoint}_sensitive") for run in runs)
     errors = relative_errors(
-        np.array([coded(steps) for steps in predicted.values()], np.int64),
-        np.full(len(names), coded(None if sensitive else observed)),
+        np.array([encoded(steps) for steps in predicted.values()], np.int64),
+        np.full(len(names), encoded(None if sensitive else observed)),
     )
     codes = bounds.verdicts(errors)
     return Comparison(

@@ -1,13 +1,15 @@
 """What `steps_to` returns."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from enum import StrEnum
-from typing import Any, Literal
+from typing import Any, Literal, get_args
 
 from fastequiv.display import Table, Tabular, count
 
 Endpoint = Literal["first", "sustained"]
 ENDPOINTS: tuple[Endpoint, ...] = ("first", "sustained")
+ObtainedBy = Literal["skip", "step", "compress", "sample"]
+OBTAINED_BY: tuple[ObtainedBy, ...] = get_args(ObtainedBy)
 
 
 class Status(StrEnum):
@@ -22,21 +24,38 @@ class Status(StrEnum):
 
 @dataclass(frozen=True, repr=False)
 class Endpoints(Tabular):
-    """When the loss ratio comes down to `q`."""
+    """When the loss ratio comes down to `q`.
+
+    Attributes:
+        q: The fraction of the initial loss that was asked for.
+        first: The least step at or below `q`, or None.
+        sustained: The least step from which it stays there through the horizon, or None.
+        status: Why an endpoint is missing, if one is.
+        horizon: The last step judged; None if the answer holds for all time.
+        first_sensitive: Whether rounding could move `first`.
+        sustained_sensitive: Whether rounding or the horizon could move `sustained`.
+        floor: Where the ratio ends up, when that rules out `sustained`.
+        first_interval: With sampled noise, a 95% interval; None at an end that was not reached.
+        sustained_interval: The same for `sustained`.
+        still_crossing: Whether `sustained` is sensitive because another horizon would move it.
+        floor_is_lower_bound: Whether some sampled coordinates were still on their way.
+        method: How it was obtained: by skipping ahead ("skip"), by stepping every coordinate
+            ("step") or a few that stand for all ("compress"), or from sampled noise ("sample").
+    """
 
     q: float
-    first: int | None  # the least step at or below q
-    sustained: int | None  # the least step from which it stays there, through the horizon
+    first: int | None
+    sustained: int | None
     status: Status
-    horizon: int | None  # None if the answer holds for all time
-    first_sensitive: bool  # the last bits of x0 could move this endpoint
+    horizon: int | None
+    first_sensitive: bool
     sustained_sensitive: bool
-    floor: float | None  # where the ratio ends up, when that rules out `sustained`
-    # With sampled noise, a 95% interval for each endpoint; None at an end that was not reached.
+    floor: float | None
     first_interval: tuple[int | None, int | None] | None = None
     sustained_interval: tuple[int | None, int | None] | None = None
-    still_crossing: bool = False  # why `sustained` is sensitive: another horizon would move it
-    floor_is_lower_bound: bool = False  # some sampled coordinates were still on their way
+    still_crossing: bool = False
+    floor_is_lower_bound: bool = False
+    method: ObtainedBy = field(default="step", compare=False)
 
     @property
     def sensitive(self) -> bool:

@@ -24,26 +24,23 @@ from numpy.typing import ArrayLike
 
 from fastequiv import checks
 from fastequiv.checks import FINITE, FRACTION, NON_NEGATIVE, Floats, InputError, Integers
-from fastequiv.engine import stepping
+from fastequiv.engine import STATUSES, Batch, ProblemBatch, answer, stepping
 from fastequiv.engine.jit.bridge import c_slots, c_update
-from fastequiv.engine.lanes import variant_keys
 from fastequiv.engine.native import (
     RULES,
     SETTING_NAMES,
     SETTINGS,
+    Records,
     doubles,
     ffi,
     lib,
     records,
     settings_of,
 )
-from fastequiv.engine.outcomes import STATUSES
-from fastequiv.engine.options import RunOptions, check_reachable, most_steps, questions_for
+from fastequiv.engine.options import RunOptions, check_reachable, most_steps
 from fastequiv.engine.runs import BuiltInRun, State, start_state, state_pointers
-from fastequiv.engine.route import solve_batch
-from fastequiv.engine.problem_batch import ProblemBatch
 from fastequiv.measure import MAX_CURVE
-from fastequiv.optimizers import CHECKS, SGD, Adam, Optimizer, check_optimizer
+from fastequiv.optimizers import BUILT_IN, Optimizer, check_optimizer
 from fastequiv.problems.quadratic import INITIAL_LOSS, coordinate_losses
 from fastequiv.progress import shows_progress
 
@@ -85,7 +82,10 @@ def advance(state: State, curvature: Floats, steps: int) -> Floats:
     steps = checks.integer("steps", steps, 0, min(MAX_CURVE, most_steps(len(curvature))))
     # Working on a copy leaves the state whole if Ctrl-C stops some coordinates before others.
     working = State(*(array.copy() for array in state))
-    run, losses = BuiltInRun(ProblemBatch(curvature, working.x, np.ones(1)), working), np.empty(steps)
+    run, losses = (
+        BuiltInRun(ProblemBatch(curvature, working.x, np.ones(1)), working),
+        np.empty(steps),
+    )
     for step, _, length in stepping.rounds(None, len(curvature), steps, may_stop=False):
         losses[step : step + length] = run.advance(None, length)
     state.clock[:], state.x[:], state.slots[:] = working[1:]
@@ -121,41 +121,48 @@ def run_batch(
     check_reachable(fractions, losses)
     options = RunOptions(checks.integer("max_steps", max_steps, 0, most_steps(stack.size)))
     problems = np.arange(runs) % len(losses)
-    questions = questions_for(_checked_settings(settings), fractions, problem=problems)
+    settings_rows = np.broadcast_to(settings.view(SETTINGS)[:, 0], runs)
     found = np.empty((4, runs), np.int64)
-    linear = questions["settings"]["rule"] == RULES.index(SGD.rule)
-    for chosen, like in ((linear, SGD()), (~linear, Adam())):
-        if chosen.any():
-            outcomes = solve_batch(stack, like, options, questions[chosen])
-            sensitive = outcomes["first_sensitive"] + 2 * outcomes["sustained_sensitive"]
-            found[:, chosen] = (
-                *(outcomes[key] for key in ("first", "sustained", "status")),
-                sensitive,
-            )
+    for chosen, optimizer, columns in _by_rule(settings_rows):
+        batch = Batch(stack, optimizer, options, fractions[chosen], problems[chosen], columns)
+        outcomes = answer(batch)
+        for row, name in enumerate(("first", "sustained", "status")):
+            found[row, chosen] = outcomes[name]
+        found[3, chosen] = outcomes["first_sensitive"] + 2 * outcomes["sustained_sensitive"]
     return found[0], found[1], found[2], found[3]
+
+
+def _by_rule(rows: Records) -> list[tuple[Integers, Optimizer, dict[str, Floats]]]:
+    """For each rule among the rows: their places, an optimizer with it, and its checked columns."""
+    groups = []
+    for index in np.unique(rows["rule"]).tolist():
+        if index not in range(len(RULES)):
+            raise InputError("settings must come from kernels.pack")
+        optimizer = next(kind for kind in BUILT_IN.values() if kind.rule == RULES[int(index)])()
+        chosen = np.flatnonzero(rows["rule"] == index)
+        columns = {name: rows[name][chosen] for name in SETTING_NAMES if name in optimizer.settings}
+        _check_columns(optimizer, columns)
+        groups.append((chosen, optimizer, columns))
+    return groups
+
+
+def _check_columns(optimizer: Optimizer, columns: dict[str, Floats]) -> None:
+    """The rows that hold an extreme, and one with each pattern of zeros, speak for all."""
+    table = np.column_stack(list(columns.values()))
+    _, patterns = np.unique((table != 0) @ 2 ** np.arange(len(columns)), return_index=True)
+    for row in table[np.unique(np.r_[table.argmin(axis=0), table.argmax(axis=0), patterns])]:
+        values = [int(value) if value in (0, 1) else value for value in row.tolist()]
+        optimizer.replace(**dict(zip(columns, values, strict=True)))
 
 
 def _plain(optimizer: Optimizer) -> Optimizer:
     check_optimizer("optimizer", optimizer)
-    extras = optimizer.schedule is not None, optimizer.ema, getattr(optimizer, "preconditioner", 0)
-    if not stepping.is_built_in(optimizer) or any(extras):
+    if not optimizer.rule or optimizer.schedule or optimizer.ema or optimizer.preconditioning:
         raise InputError(
             "the kernels take a built-in optimizer with no schedule, ema or preconditioner, "
             f"got {optimizer}; update() takes a factor on the rate"
         )
     return optimizer
-
-
-def _checked_settings(settings: Floats) -> Any:
-    rows = settings.view(SETTINGS)[:, 0]
-    extremes = settings.min(axis=0).tolist(), settings.max(axis=0).tolist()
-    for name, *values in zip(SETTING_NAMES, *extremes, strict=True):
-        for value in set(values) if name in CHECKS else ():
-            CHECKS[name](name, int(value) if value in (0, 1) else value)
-    _, examples = np.unique(variant_keys(rows), return_index=True)
-    if any(lib.fe_slots(records("fe_settings", settings[row])) < 0 for row in examples):
-        raise InputError("settings must come from kernels.pack")
-    return rows
 
 
 def _check_array(name: str, array: Any, dimensions: int, writable: bool = False) -> None:

@@ -7,17 +7,15 @@ from numpy.typing import ArrayLike
 
 from fastequiv import checks
 from fastequiv.checks import FRACTION, Floats, InputError, Interval
-from fastequiv.predictors.clocks.catalogue import Coordinates
-from fastequiv.predictors.clocks.convert import CLOCKS, Converter
-from fastequiv.predictors.clocks.search import NEVER, Steps
+from fastequiv.counts import FOREVER, LAST_STEP, NEVER, Steps
 from fastequiv.endpoints import ENDPOINTS, Endpoint
-from fastequiv.counts import FOREVER
 from fastequiv.engine.native import settings_of
 from fastequiv.engine.options import check_reachable
-from fastequiv.counts import LAST_STEP
-from fastequiv.predictors.curvature import by_curvature, curvature_applies
 from fastequiv.measure import steps_to
 from fastequiv.optimizers import Optimizer, check_optimizer
+from fastequiv.predictors.clocks.catalogue import Coordinates
+from fastequiv.predictors.clocks.convert import CLOCKS, Converter
+from fastequiv.predictors.curvature import by_curvature, curvature_applies
 from fastequiv.problems import Quadratic
 from fastequiv.progress import shows_progress
 

@@ -9,8 +9,8 @@ from hypothesis import strategies as st
 
 import fastequiv as fe
 from fastequiv import SGD, Quadratic, kernels
-from fastequiv.predictors.clocks.arrays import convert_linear
 from fastequiv.engine.native import settings_of
+from fastequiv.predictors.clocks.arrays import convert_linear
 
 from torch_cases import CASES
 

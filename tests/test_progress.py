@@ -10,7 +10,8 @@ import numpy as np
 import pytest
 
 import fastequiv as fe
-from fastequiv import eigen, progress
+from fastequiv import progress
+from fastequiv.problems import eigen
 
 EAGER = """
 import sys

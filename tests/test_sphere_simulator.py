@@ -8,8 +8,7 @@ import numpy as np
 import pytest
 
 import fastequiv as fe
-from fastequiv import schedules, sphere
-from fastequiv import threads
+from fastequiv import schedules, sphere, threads
 from fastequiv.engine.native import doubles, lib
 from fastequiv.sphere.simulation import SERIES
 

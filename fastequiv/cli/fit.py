@@ -7,9 +7,9 @@ import click
 from fastequiv.cli import options, output
 from fastequiv.display import Plot, Section
 from fastequiv.endpoints import Endpoint
-from fastequiv.predictors.fit.fit import fit_loss_curve
 from fastequiv.optimizers import Optimizer
-from fastequiv.readers import read_loss_log
+from fastequiv.predictors.fit.fit import fit_loss_curve
+from fastequiv.readers.logs import read_loss_log
 
 
 def _floor(text: str) -> float | str:

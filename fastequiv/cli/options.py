@@ -11,10 +11,10 @@ import click
 
 from fastequiv import checks
 from fastequiv.endpoints import ENDPOINTS
-from fastequiv.families import described_problem
-from fastequiv.optimizers.notation import parse_optimizer
 from fastequiv.optimizers import Optimizer
+from fastequiv.optimizers.notation import parse_optimizer
 from fastequiv.prediction import METHODS
+from fastequiv.readers.descriptions import described_problem
 
 Command = Callable[..., Any]
 Decorator = Callable[[Command], Command]

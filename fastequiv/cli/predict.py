@@ -4,9 +4,9 @@ from fastequiv.cli import options, output
 from fastequiv.comparison import choose_methods
 from fastequiv.display import Table, count
 from fastequiv.endpoints import Endpoint
-from fastequiv.predictors.curvature import curvature_applies
 from fastequiv.optimizers import Optimizer
 from fastequiv.prediction import predict_steps
+from fastequiv.predictors.curvature import curvature_applies
 from fastequiv.problems import Quadratic
 
 

@@ -10,8 +10,8 @@ from fastequiv import sphere as clock
 from fastequiv.checks import InputError
 from fastequiv.cli import options, output
 from fastequiv.display import Plot, Section, Table
-from fastequiv.optimizers.notation import parse_optimizer
 from fastequiv.optimizers import Optimizer
+from fastequiv.optimizers.notation import parse_optimizer
 from fastequiv.sphere.theory import VARIED, WITHIN
 
 _Answer = tuple[Table, dict[str, Any]]

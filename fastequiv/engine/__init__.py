@@ -1,1 +1,32 @@
-"""Chooses a kernel for a question, feeds it, and spreads it over the cores."""
+"""Answers batches of questions. The layers above use the names here."""
+
+from fastequiv.engine.batch import Batch
+from fastequiv.engine.curves import curve, floor
+from fastequiv.engine.native import INSTRUCTION_SETS, get_instruction_set, set_instruction_set
+from fastequiv.engine.options import BATCH_SIZE, Method, RunOptions, check_reachable
+from fastequiv.engine.outcomes import STATUSES, Outcomes
+from fastequiv.engine.problem_batch import COMPRESSIBLE, ProblemBatch, problem_batch_for
+from fastequiv.engine.route import FILLS_THE_CORES, answer, runs_side_by_side
+from fastequiv.engine.stepping import start_drift
+
+__all__ = [
+    "BATCH_SIZE",
+    "COMPRESSIBLE",
+    "FILLS_THE_CORES",
+    "INSTRUCTION_SETS",
+    "STATUSES",
+    "Batch",
+    "Method",
+    "Outcomes",
+    "ProblemBatch",
+    "RunOptions",
+    "answer",
+    "check_reachable",
+    "curve",
+    "floor",
+    "get_instruction_set",
+    "problem_batch_for",
+    "runs_side_by_side",
+    "set_instruction_set",
+    "start_drift",
+]

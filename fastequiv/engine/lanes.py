@@ -2,10 +2,14 @@
 
 import numpy as np
 
-from fastequiv.checks import Floats
 from fastequiv import threads
+from fastequiv.checks import Floats
+from fastequiv.engine import watching
+from fastequiv.engine.batch import Batch
 from fastequiv.engine.native import CROSSINGS, Records, call_polled, lib, records
-from fastequiv.engine.problem_batch import ProblemBatch
+from fastequiv.engine.options import most_steps
+from fastequiv.engine.outcomes import Outcomes, judged
+from fastequiv.optimizers import Optimizer
 
 LARGEST = 32  # coordinates; beyond this a run fills the lanes by itself
 
@@ -16,7 +20,16 @@ _OPTIONS = (
 _LEAST_TASK = 32  # runs: every lane of every group
 
 
-def run_lanes(problems: ProblemBatch, questions: Records, horizon: int, sustained: bool) -> Records:
+def can_run(optimizer: Optimizer, size: int) -> bool:
+    is_plain = optimizer.schedule is None and not optimizer.ema
+    return optimizer.rule is not None and optimizer.coordinatewise and is_plain and size <= LARGEST
+
+
+def answer(batch: Batch) -> Outcomes:
+    if batch.is_one_run and len(batch) > _LEAST_TASK:  # a lane for each q would repeat the run
+        return watching.answer(batch)
+    problems, questions, sustained = batch.problems, batch.questions, batch.judges_sustained
+    horizon = min(batch.horizon, most_steps(problems.size))
     # Only runs of one compiled variant can share a vector.
     order = np.argsort(variant_keys(questions["settings"]), kind="stable")
     # Dealing the runs out in turn gives each task its share of the slow ones.
@@ -40,7 +53,7 @@ def run_lanes(problems: ProblemBatch, questions: Records, horizon: int, sustaine
         crossings[chosen] = found
 
     threads.parallel_map(work, range(tasks))
-    return crossings
+    return judged(crossings, batch, "step")
 
 
 def variant_keys(settings: Records) -> Floats:

@@ -1,83 +1,78 @@
 """Linear questions, by skipping ahead or by stepping, whichever costs less."""
 
-from itertools import groupby
-
 import numpy as np
-from numpy.typing import NDArray
 
-from fastequiv.engine import skipping, watching
-from fastequiv.counts import FOREVER
+from fastequiv.checks import Integers
+from fastequiv.counts import FOREVER, LAST_STEP
+from fastequiv.engine import curves, skipping, watching
+from fastequiv.engine.batch import Batch
 from fastequiv.engine.native import Records, no_crossings
-from fastequiv.engine.outcomes import judged
-from fastequiv.engine.options import RunOptions
-from fastequiv.engine.problem_batch import ProblemBatch
-from fastequiv.optimizers import SGD
+from fastequiv.engine.outcomes import Outcomes, judged
 
 _ALWAYS_SKIPS = 4096  # coordinates
 
 
-def mark(problems: ProblemBatch, options: RunOptions, questions: Records) -> Records:
-    horizon = FOREVER if options.max_steps is None else options.max_steps
-    if options.method == "step":
-        return _step(problems, options, questions)
-    free_choice = options.method == "auto" and options.batch_size is None and len(problems.initial_loss) == 1
-    if not free_choice or problems.size <= _ALWAYS_SKIPS:
-        return skipping.search(problems, questions, horizon, options.sustained)
-    if horizon <= _steps_that_a_search_costs(problems, questions):
-        return _step(problems, options, questions)
+def answer(batch: Batch) -> Outcomes:
+    problems, options = batch.problems, batch.options
+    is_free = options.method == "auto" and options.batch_size is None and len(problems) == 1
+    is_free &= problems.size > _ALWAYS_SKIPS
+    if options.method == "step" or (is_free and batch.horizon <= _cost_of_a_search(batch)):
+        return judged(_step(batch), batch, "step")
+    if not is_free:
+        return judged(_search(batch), batch, "skip")
     try:
-        crossings = skipping.search(problems, questions, horizon, options.sustained, impatient=True)
+        crossings = _search(batch, impatient=True)
     except MemoryError:
-        return _step(problems, options, questions)
-
-    def unfinished() -> NDArray[np.bool_]:
-        short: NDArray[np.bool_] = crossings["through"] < min(horizon, skipping.LAST_STEP)
-        return short & (options.sustained | (crossings["first"] < 0))
-
-    if (left := unfinished()).any():
-        # The search gave up among oscillations. Step through them, but no further.
-        crossings[left] = _step(problems, options, questions[left], transient_only=True)
-    if (left := unfinished()).any():
-        crossings[left] = skipping.search(problems, questions[left], horizon, options.sustained)
-    return crossings
+        return judged(_step(batch), batch, "step")
+    # The search gives up among oscillations. Step through them, but no further.
+    if len(left := _unfinished(batch, crossings)):
+        crossings[left] = _step(batch[left], transient_only=True)
+    if len(left := _unfinished(batch, crossings)):
+        crossings[left] = _search(batch[left])
+    return judged(crossings, batch, "skip")
 
 
-def _steps_that_a_search_costs(problems: ProblemBatch, questions: Records) -> int:
-    """Compressing a spectrum is paid once for all questions. Decay toward a point other than the
-    optimum prevents it."""
-    if problems.optimum is not None and questions["settings"]["weight_decay"].all():
+def _search(batch: Batch, impatient: bool = False) -> Records:
+    sustained = batch.judges_sustained
+    return skipping.search(batch.problems, batch.questions, batch.horizon, sustained, impatient)
+
+
+def _unfinished(batch: Batch, crossings: Records) -> Integers:
+    is_short = crossings["through"] < min(batch.horizon, LAST_STEP)
+    return np.flatnonzero(is_short & (batch.judges_sustained | (crossings["first"] < 0)))
+
+
+def _cost_of_a_search(batch: Batch) -> int:
+    """In steps. Compressing a spectrum is paid once for all questions. Decay toward a point other
+    than the optimum prevents it."""
+    if batch.problems.optimum is not None and batch.questions["settings"]["weight_decay"].all():
         return 10_000
-    return 200 // len(questions)
+    return 200 // len(batch)
 
 
-def _step(problems: ProblemBatch, options: RunOptions, questions: Records, transient_only: bool = False) -> Records:
-    """One run for each stretch of questions with the same optimizer."""
-    crossings, begin = no_crossings(len(questions)), 0
-    names = ["lr", "momentum", "dampening", "weight_decay", "nesterov"]
-    for (*numbers, nesterov), same in groupby(questions["settings"][names].tolist()):
-        own = slice(begin, begin := begin + len(list(same)))
-        sgd, budget = SGD(*numbers, nesterov=bool(nesterov)), FOREVER  # type: ignore[misc]
+def _step(batch: Batch, transient_only: bool = False) -> Records:
+    crossings = no_crossings(len(batch))
+    for places, run in batch.runs():
+        budget = FOREVER
         if transient_only:
-            e_folds = 20 - np.log(questions["threshold"][own].min())
-            budget = int(e_folds / (1 - sgd.momentum)) + 2048
-        crossings[own] = _step_one(problems, sgd, options, questions[own], budget)
+            e_folds = 20 - np.log(run.q.min())
+            budget = int(e_folds / (1 - run.optimizer.settings["momentum"])) + 2048
+        crossings[places] = _step_one(run, budget)
     return crossings
 
 
-def _step_one(problems: ProblemBatch, sgd: SGD, options: RunOptions, questions: Records, budget: int) -> Records:
+def _step_one(run: Batch, budget: int) -> Records:
     """Steps, and leaves to the search's higher precision whatever rounding put in doubt."""
-    horizon = options.horizon(sgd, problems.size)
-    crossings = watching.watch(problems, sgd, options, questions, budget)
-    outcomes = judged(crossings, questions, horizon, options.sustained)
+    crossings = watching.watch(run, budget)
+    outcomes = judged(crossings, run, "step")
     again = outcomes["first_sensitive"] | outcomes["sustained_sensitive"]
     # Only the search can tell whether a run that has not settled crosses again.
     again |= (outcomes["sustained"] >= 0) & (crossings["through"] != FOREVER)
-    if (outcomes["sustained" if options.sustained else "first"] < 0).any():
-        finest = questions[[questions["threshold"].argmin()]]
-        crossings["floor"] = skipping.outlooks(problems, finest, np.zeros(1, np.int64))["floor"]
+    if (outcomes["sustained" if run.judges_sustained else "first"] < 0).any():
+        floor = crossings["floor"] = curves.floor(run)
         # Only the search can look past the horizon, to tell "never" from "not yet".
-        under_floor = (questions["threshold"] < crossings["floor"]) & (crossings["floor"] < np.inf)
-        again |= under_floor & (crossings["first"] < 0) & (crossings["through"] == horizon)
+        under_floor = (run.thresholds < floor) & (floor < np.inf)
+        again |= under_floor & (crossings["first"] < 0) & (crossings["through"] == run.horizon)
     if again.any():
-        crossings[again] = skipping.search(problems, questions[again], horizon, options.sustained)
+        crossings[again] = _search(run[np.flatnonzero(again)])
     return crossings

@@ -8,9 +8,9 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-from fastequiv import checks
+from fastequiv import checks, threads
 from fastequiv.checks import Floats
-from fastequiv import threads
+from fastequiv.counts import FOREVER
 from fastequiv.optimizers import Optimizer
 
 try:
@@ -23,7 +23,6 @@ except ModuleNotFoundError as error:
 __all__ = ["ffi", "lib"]
 
 Records = NDArray[np.void]
-FOREVER = 2**63 - 1
 
 
 def _dtype(struct: Any) -> np.dtype[Any]:
@@ -32,7 +31,7 @@ def _dtype(struct: Any) -> np.dtype[Any]:
     return np.dtype({"double": np.float64, "int64_t": np.int64}[struct.cname])
 
 
-SETTINGS, QUESTION, CROSSINGS, OUTLOOK = (
+SETTINGS, QUESTION, CROSSINGS, TAIL_BOUNDS = (
     _dtype(ffi.typeof(f"fe_{name}")) for name in ("settings", "question", "marks", "outlook")
 )
 SETTING_NAMES: tuple[str, ...] = SETTINGS.names or ()

@@ -50,8 +50,7 @@ def waiting_time(optimizer: Optimizer) -> int:
 class FloorFinder:
     def __init__(self, problems: ProblemBatch, optimizer: Optimizer, run: Any) -> None:
         self.run, self.next_look = run, waiting_time(optimizer) // 2
-        counts = 1.0 if problems.multiplicity is None else problems.multiplicity[0]
-        self.weights = problems.curvature[0] * counts / (2 * problems.initial_loss[0])
+        self.weights = problems.weights
         self.earliest = waiting_time(optimizer)
         self.errors: Floats | None = None  # at the last look: a row for each coordinate
         self.levels: list[tuple[int, Floats]] = []  # each replica's mean ratio up to each look

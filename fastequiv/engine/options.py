@@ -6,11 +6,9 @@ from typing import Literal
 import numpy as np
 
 from fastequiv import checks
-from fastequiv.checks import Floats, InputError, Integers, Interval
-from fastequiv.counts import FOREVER
-from fastequiv.engine.native import QUESTION, Records
-from fastequiv.counts import LAST_STEP
-from fastequiv.optimizers import SGD, Optimizer, check_optimizer
+from fastequiv.checks import Floats, InputError, Interval
+from fastequiv.counts import FOREVER, LAST_STEP
+from fastequiv.optimizers import Optimizer, check_optimizer
 from fastequiv.problems import Quadratic
 
 Method = Literal["auto", "step", "skip"]
@@ -23,6 +21,8 @@ MAX_SAMPLED = 2 * 10**8  # coordinates times replicas
 
 @dataclass(frozen=True)
 class RunOptions:
+    """The arguments of `steps_to` that are not the problem, the optimizer or the goal."""
+
     max_steps: int | None = None
     sustained: bool = True
     method: Method = "auto"
@@ -49,7 +49,7 @@ class RunOptions:
 
     def samples(self, optimizer: Optimizer) -> bool:
         """Whether noise is sampled in replicas; SGD's moments are exact."""
-        return self.batch_size is not None and not isinstance(optimizer, SGD)
+        return self.batch_size is not None and not optimizer.linear_rule
 
     def skips(self, optimizer: Optimizer) -> bool:
         return optimizer.linear and self.method != "step"
@@ -78,7 +78,7 @@ class RunOptions:
             )
         if self.batch_size is not None and problem.noise is None:
             raise InputError("batch_size needs a problem with noise: Quadratic(..., noise=...)")
-        if problem.basis != "original" and not isinstance(optimizer, SGD):
+        if problem.basis != "original" and not optimizer.linear_rule:
             raise InputError(
                 f"{optimizer.name} is not invariant under rotation, so its step count on a "
                 f"{'fitted' if problem.basis == 'fitted' else 'diagonalised'} problem would say "
@@ -106,19 +106,3 @@ def check_reachable(q: Floats, initial_loss: Floats | float) -> None:
     least = np.broadcast_to(1e-303 / np.minimum(initial_loss, 1.0), q.shape)
     if (too_small := np.flatnonzero(q < least)).size:
         checks.number("q", q[too_small[0]], Interval(least[too_small[0]], 1, "[)"))
-
-
-def thresholds_for(q: Floats) -> Floats:
-    """A hair above q, so that an exact tie counts as reached however it was rounded."""
-    return np.minimum(q * (1 + 1e-13), (q + 1) / 2).clip(max=np.nextafter(1, 0))
-
-
-def questions_for(
-    settings: Records, q: Floats, noise_scale: Floats | float = 0.0, problem: Integers | int = 0
-) -> Records:
-    questions = np.empty(len(q), QUESTION)
-    questions["settings"] = settings
-    questions["problem"] = problem
-    questions["threshold"] = thresholds_for(q)
-    questions["noise_scale"] = noise_scale
-    return questions

@@ -1,47 +1,108 @@
-"""Reads endpoints and a status off the crossings that a kernel leaves."""
+"""A batch's answers, in columns, read off the crossings that a kernel leaves."""
+
+from dataclasses import dataclass
+from typing import Any
 
 import numpy as np
+from numpy.typing import NDArray
 
-from fastequiv.endpoints import Status
-from fastequiv.counts import FOREVER
+from fastequiv.checks import Integers
+from fastequiv.counts import ABSENT, FOREVER, finite
+from fastequiv.endpoints import ENDPOINTS, OBTAINED_BY, Endpoints, ObtainedBy, Status
+from fastequiv.engine.batch import Batch
 from fastequiv.engine.native import Records
 
 STATUSES = tuple(Status)
-
-# A step count that is missing is -1, and `status` indexes STATUSES.
-OUTCOME = np.dtype(
+_FLAGS = ("first_sensitive", "sustained_sensitive", "still_crossing", "floor_is_lower_bound")
+_COLUMNS = np.dtype(
     [
         *((name, np.int64) for name in ("first", "sustained", "through")),
         ("floor", np.float64),
         ("status", np.int8),
-        ("first_sensitive", np.bool_),
-        ("sustained_sensitive", np.bool_),
-        ("still_crossing", np.bool_),
-        ("floor_is_lower_bound", np.bool_),
+        ("method", np.int8),
+        *((name, np.bool_) for name in _FLAGS),
     ]
 )
 
 
-def judged(crossings: Records, questions: Records, horizon: int, sustained: bool) -> Records:
+@dataclass
+class Outcomes:
+    """`outcomes[name]` is the column for a field of `Endpoints`. A missing count is ABSENT, and
+    "status" and "method" index STATUSES and OBTAINED_BY. "through" is the last step judged."""
+
+    columns: Records
+    intervals: Integers | None = None  # with sampled noise: by question, endpoint, and low or high
+
+    @classmethod
+    def empty(cls, count: int) -> "Outcomes":
+        return cls(np.empty(count, _COLUMNS))
+
+    def __getitem__(self, name: str) -> NDArray[Any]:
+        return self.columns[name]
+
+    def put(self, places: Integers | list[int], part: "Outcomes") -> None:
+        self.columns[places] = part.columns
+        if part.intervals is not None:
+            if self.intervals is None:
+                self.intervals = np.full((len(self.columns), len(ENDPOINTS), 2), ABSENT)
+            self.intervals[places] = part.intervals
+
+    def taken(self, places: Integers) -> "Outcomes":
+        intervals = None if self.intervals is None else self.intervals[places]
+        return Outcomes(self.columns.take(places), intervals)
+
+    def has_status(self, status: Status) -> NDArray[np.bool_]:
+        return self["status"] == STATUSES.index(status)  # type: ignore[no-any-return]
+
+    def interval(self, endpoint: str) -> Integers:
+        """A row of two ends for each question, ABSENT unless noise was sampled."""
+        if self.intervals is None:
+            return np.full((len(self.columns), 2), ABSENT)
+        return self.intervals[:, ENDPOINTS.index(endpoint)]
+
+    def row(self, index: int, batch: Batch) -> Endpoints:
+        first, sustained, through, floor, status, method, *flags = self.columns[index].item()
+        status, horizon = STATUSES[status], batch.options.max_steps
+        if status is Status.NOT_REACHED and through != FOREVER:
+            horizon = through
+        extras: dict[str, Any] = dict(zip(_FLAGS, flags, strict=True))
+        if self.intervals is not None:
+            for endpoint in ENDPOINTS if batch.judges_sustained else ENDPOINTS[:1]:
+                extras[f"{endpoint}_interval"] = tuple(map(finite, self.interval(endpoint)[index]))
+        return Endpoints(
+            q=float(batch.q[index]),
+            first=finite(first),
+            sustained=finite(sustained),
+            status=status,
+            horizon=horizon,
+            floor=floor if status is Status.NEVER else None,
+            method=OBTAINED_BY[method],
+            **extras,
+        )
+
+
+def judged(crossings: Records, batch: Batch, method: ObtainedBy) -> Outcomes:
     first, last_above, through = crossings["first"], crossings["last_above"], crossings["through"]
+    horizon, floor = batch.horizon, crossings["floor"]
     crossed = first >= 0
-    covered = (through >= horizon) & sustained
+    covered = (through >= horizon) & batch.judges_sustained
     stays = covered & crossed & (last_above < horizon)
-    never = (crossings["floor"] > questions["threshold"]) & (crossed | (through == FOREVER))
-    outcomes = np.zeros(len(crossings), OUTCOME)
-    outcomes["first"], outcomes["through"], outcomes["floor"] = first, through, crossings["floor"]
-    outcomes["sustained"] = np.where(stays, last_above, -2) + 1
-    status = outcomes["status"]
+    never = (floor > batch.thresholds) & (crossed | (through == FOREVER))
+    found = np.zeros(len(crossings), _COLUMNS)
+    found["first"], found["through"], found["floor"] = first, through, floor
+    found["sustained"] = np.where(stays, last_above, ABSENT - 1) + 1
+    found["method"] = OBTAINED_BY.index(method)
+    status = found["status"]
     status[:] = STATUSES.index(Status.NOT_REACHED)
     status[never] = STATUSES.index(Status.NEVER)
-    status[crossings["floor"] == np.inf] = STATUSES.index(Status.DIVERGED)
+    status[floor == np.inf] = STATUSES.index(Status.DIVERGED)
     status[crossed & ~covered] = STATUSES.index(Status.NOT_JUDGED)
     status[stays] = STATUSES.index(Status.REACHED)
     doubted = crossings["first_doubt"]
-    outcomes["first_sensitive"] = (doubted >= 0) & (~crossed | (doubted <= first))
+    found["first_sensitive"] = (doubted >= 0) & (~crossed | (doubted <= first))
     # A last stay below q must be well beyond those from which the run came back.
     is_brief = (horizon - last_above) / 2 <= crossings["longest_dip"]
-    outcomes["still_crossing"] = stays & (through != FOREVER) & is_brief
+    found["still_crossing"] = stays & (through != FOREVER) & is_brief
     in_doubt = covered & (crossings["last_doubt"] >= last_above)
-    outcomes["sustained_sensitive"] = in_doubt | outcomes["still_crossing"]
-    return outcomes
+    found["sustained_sensitive"] = in_doubt | found["still_crossing"]
+    return Outcomes(found)

@@ -61,13 +61,22 @@ class ProblemBatch:
             rows("noise", 0.0),
         )
 
+    def __len__(self) -> int:
+        return len(self.initial_loss)
+
     @cached_property
     def sharpest(self) -> float:
         return float(self.curvature.max())
 
+    @cached_property
+    def weights(self) -> Floats:
+        """For one problem, each coordinate's part of the loss ratio per unit of squared error."""
+        counts = 1.0 if self.multiplicity is None else self.multiplicity[0]
+        return self.curvature[0] * counts / (2 * self.initial_loss[0])  # type: ignore[no-any-return]
+
     def row(self, index: int) -> "ProblemBatch":
-        """One of the problems, as a problems of its own."""
-        if len(self.initial_loss) == 1:
+        """One of the problems, as a batch of its own."""
+        if len(self) == 1:
             return self
         arrays = {name: getattr(self, name) for name in _ARRAYS}
         return ProblemBatch(**{n: a[index : index + 1] for n, a in arrays.items() if a is not None})
@@ -87,7 +96,7 @@ class ProblemBatch:
 
     def compressed(self) -> Any:
         """`pointer`, with the quadrature trees of a large problem, which are built once."""
-        if self.size < COMPRESSIBLE or len(self.initial_loss) > 1 or self.buffer is not None:
+        if self.size < COMPRESSIBLE or len(self) > 1 or self.buffer is not None:
             return self.pointer
         if self._compressed is None:
             weight = self.curvature
@@ -112,15 +121,15 @@ def _stacked(arrays: list[Floats]) -> Floats:
     return arrays[0][None] if len(arrays) == 1 else np.stack(arrays)
 
 
-_stacks: WeakKeyDictionary[Quadratic, dict[float, ProblemBatch]] = WeakKeyDictionary()
+_known: WeakKeyDictionary[Quadratic, dict[float, ProblemBatch]] = WeakKeyDictionary()
 
 
-def stack_for(problem: Quadratic, optimizer: Optimizer) -> ProblemBatch:
+def problem_batch_for(problem: Quadratic, optimizer: Optimizer) -> ProblemBatch:
     """The problem as this optimizer sees it. Kept while the problem lives, to share its trees."""
-    power = getattr(optimizer, "preconditioner", 0.0)
-    known = _stacks.get(problem, {})
+    power = optimizer.preconditioning
+    known = _known.get(problem, {})
     if power not in known:
         problems = ProblemBatch.of([problem.preconditioned(power) if power else problem])
         # One preconditioned copy is enough to keep; a sweep over powers would pile them up.
-        known = _stacks[problem] = {key: known[key] for key in known if key == 0} | {power: problems}
+        known = _known[problem] = {key: known[key] for key in known if key == 0} | {power: problems}
     return known[power]

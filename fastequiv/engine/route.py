@@ -1,53 +1,54 @@
-"""Routes questions to the kernel that can answer them."""
+"""Picks the kernel for a batch."""
 
-from dataclasses import dataclass
+from collections.abc import Callable
+from functools import partial
 
-import numpy as np
-
-from fastequiv.checks import Floats
-from fastequiv.engine import lanes, linear, sampling, stepping, watching
-from fastequiv.engine.native import SETTINGS, Records, settings_of
-from fastequiv.engine.outcomes import judged
-from fastequiv.engine.options import RunOptions, most_steps, questions_for
-from fastequiv.engine.problem_batch import ProblemBatch
+from fastequiv import threads
+from fastequiv.checks import Integers
+from fastequiv.engine import lanes, linear, sampling, watching
+from fastequiv.engine.batch import Batch
+from fastequiv.engine.options import RunOptions
+from fastequiv.engine.outcomes import Outcomes
 from fastequiv.optimizers import Optimizer
 
+Kernel = Callable[[Batch], Outcomes]
 
-@dataclass(frozen=True)
-class Solution:
-    outcomes: Records
-    intervals: Records | None = None  # with sampled noise
+FILLS_THE_CORES = 4096  # coordinates; smaller runs take a core each
 
 
-def batches(optimizer: Optimizer, options: RunOptions, size: int) -> bool:
-    """Whether `solve_batch` takes this kind of run, with no Python work for each."""
-    return options.skips(optimizer) or (
-        stepping.is_built_in(optimizer)
-        and optimizer.rule != "sgd"
-        and size <= lanes.LARGEST
-        and (optimizer.schedule, optimizer.ema, options.batch_size) == (None, 0, None)
-    )
-
-
-def solve_batch(problems: ProblemBatch, like: Optimizer, options: RunOptions, questions: Records) -> Records:
-    """Outcomes for optimizers that differ from `like` only in the questions' settings."""
-    horizon, sustained = options.horizon(like, problems.size), options.judges_sustained(like)
-    if like.linear:
-        crossings = linear.mark(problems, options, questions)
-    else:
-        crossings = lanes.run_lanes(problems, questions, min(horizon, most_steps(problems.size)), sustained)
-    return judged(crossings, questions, horizon, sustained)
-
-
-def solve(problems: ProblemBatch, optimizer: Optimizer, options: RunOptions, q: Floats) -> Solution:
-    """One optimizer on one problem, down to each q."""
-    built_in = stepping.is_built_in(optimizer)
-    settings = settings_of(optimizer) if built_in else np.zeros(1, SETTINGS)
-    questions = questions_for(settings, q, options.noise_scale)
-    if optimizer.linear or (batches(optimizer, options, problems.size) and len(q) <= lanes.LARGEST):
-        return Solution(solve_batch(problems, optimizer, options, questions))
+def route(optimizer: Optimizer, options: RunOptions, size: int) -> Kernel:
+    if optimizer.linear:
+        return linear.answer
     if options.samples(optimizer):
-        return Solution(*sampling.solve(problems, optimizer, options, questions))
-    horizon, sustained = options.horizon(optimizer, problems.size), options.judges_sustained(optimizer)
-    crossings = watching.watch(problems, optimizer, options, questions)
-    return Solution(judged(crossings, questions, horizon, sustained))
+        return partial(_run_by_run, sampling.answer)
+    if lanes.can_run(optimizer, size):
+        return lanes.answer
+    return partial(_run_by_run, watching.answer)
+
+
+def answer(batch: Batch) -> Outcomes:
+    return route(batch.optimizer, batch.options, batch.problems.size)(batch)
+
+
+def runs_side_by_side(optimizer: Optimizer, options: RunOptions, size: int) -> bool:
+    """Whether many such runs take no Python work for each."""
+    return route(optimizer, options, size) in (linear.answer, lanes.answer)
+
+
+def _run_by_run(kernel: Kernel, batch: Batch) -> Outcomes:
+    if batch.is_one_run:
+        return kernel(batch)
+    runs = list(batch.runs())
+
+    def work(task: tuple[Integers, Batch]) -> Outcomes:
+        threads.poll()
+        return kernel(task[1])
+
+    if batch.problems.size < FILLS_THE_CORES:
+        parts = threads.parallel_map(work, runs)
+    else:
+        parts = [work(task) for task in runs]
+    outcomes = Outcomes.empty(len(batch))
+    for (places, _), part in zip(runs, parts, strict=True):
+        outcomes.put(places, part)
+    return outcomes

@@ -7,8 +7,8 @@ from typing import Any, NamedTuple, Protocol
 
 import numpy as np
 
-from fastequiv.checks import Floats
 from fastequiv import threads
+from fastequiv.checks import Floats
 from fastequiv.engine.native import doubles, ffi, lib, records, settings_of
 from fastequiv.engine.problem_batch import ProblemBatch
 from fastequiv.optimizers import Optimizer
@@ -105,7 +105,12 @@ class BuiltInRun:
         problems, x = self.problems, self.state.x[None]
         buffer = self.state.slots if len(self.state.slots) else np.zeros_like(x)
         return ProblemBatch(
-            problems.curvature, x, problems.initial_loss, problems.optimum, problems.multiplicity, buffer=buffer
+            problems.curvature,
+            x,
+            problems.initial_loss,
+            problems.optimum,
+            problems.multiplicity,
+            buffer=buffer,
         )
 
 

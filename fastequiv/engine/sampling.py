@@ -6,18 +6,15 @@ from itertools import chain
 
 import numpy as np
 
-from fastequiv.engine.evidence import Bands, Evidence
 from fastequiv.counts import FOREVER
-from fastequiv.engine.native import Records, no_crossings
+from fastequiv.engine.batch import Batch
+from fastequiv.engine.evidence import Bands, Evidence
+from fastequiv.engine.native import no_crossings
 from fastequiv.engine.noise_floor import LEAST_REPLICAS, PATIENCE, Floor, FloorFinder, waiting_time
-from fastequiv.engine.outcomes import OUTCOME, judged
-from fastequiv.engine.options import MAX_SAMPLED, RunOptions, most_steps
-from fastequiv.engine.problem_batch import ProblemBatch
+from fastequiv.engine.options import MAX_SAMPLED, most_steps
+from fastequiv.engine.outcomes import Outcomes, judged
 from fastequiv.engine.stepping import frozen_from, ratios_of, rounds, start_run
 from fastequiv.engine.watching import freeze, note
-from fastequiv.optimizers import Optimizer
-
-INTERVALS = np.dtype([("first", np.int64, 2), ("sustained", np.int64, 2)])
 
 _GROWTH = 8  # from one sample's size to the next
 _USUAL_REPLICAS = 32
@@ -25,45 +22,46 @@ _WIDEST = 1 << 17  # coordinates times replicas, beyond which a sample is not gr
 _MOST_WORK = 1 << 29  # coordinate-steps that a grown sample may be expected to take
 
 
-def solve(
-    problems: ProblemBatch, optimizer: Optimizer, options: RunOptions, questions: Records
-) -> tuple[Records, Records]:
-    """Each question's outcome and intervals, from the first sample that is clear about it."""
-    outcomes, intervals = np.empty(len(questions), OUTCOME), np.empty(len(questions), INTERVALS)
-    horizon = options.horizon(optimizer, problems.with_copies().size)
-    waiting, copies = np.arange(len(questions)), 1
-    while len(waiting):
-        sample = _Sample(problems.with_copies(copies), optimizer, options, horizon, questions[waiting])
+def answer(batch: Batch) -> Outcomes:
+    """Each question is answered by the first sample that is clear about it."""
+    problems, options = batch.problems, batch.options
+    horizon = options.horizon(batch.optimizer, problems.with_copies().size)
+    outcomes, waiting, copies = Outcomes.empty(len(batch)), list(range(len(batch))), 1
+    while waiting:
+        sample = replace(batch[waiting], problems=problems.with_copies(copies), options=options)
         unclear = []
-        for index, found in sample.answers():
+        for index, found in _Sample(sample, horizon).answers():
             if found is None:
                 unclear.append(waiting[index])
             else:
-                outcomes[waiting[index]], intervals[waiting[index]] = found
-        waiting = np.array(unclear, np.int64)
+                outcomes.put([waiting[index]], found)
+        waiting = unclear
         if options.replicas < _USUAL_REPLICAS:
             options = replace(options, replicas=_USUAL_REPLICAS)
         else:
             copies *= _GROWTH
-    return outcomes, intervals
+    return outcomes
 
 
 class _Sample:
     """One set of replicas. Its rounds do not depend on the questions, so no answer does either."""
 
-    def __init__(
-        self, problems: ProblemBatch, optimizer: Optimizer, options: RunOptions, horizon: int, questions: Records
-    ) -> None:
-        self.problems, self.optimizer, self.options, self.questions = problems, optimizer, options, questions
+    def __init__(self, batch: Batch, horizon: int) -> None:
+        problems, optimizer, options = batch.problems, batch.optimizer, batch.options
+        self.batch, self.problems, self.optimizer, self.options = (
+            batch,
+            problems,
+            optimizer,
+            options,
+        )
         self.width: int = problems.size * options.replicas
         self.horizon, self.sustained = horizon, options.judges_sustained(optimizer)
         self.freezes_at = frozen_from(optimizer)
-        self.thresholds = np.ascontiguousarray(questions["threshold"])
-        self.crossings = no_crossings(len(questions))
-        self.run = start_run(problems, optimizer, options)
+        self.thresholds, self.crossings = batch.thresholds, no_crossings(len(batch))
+        self.run = start_run(batch)
         self.finder = FloorFinder(problems, optimizer, self.run)
 
-    def answers(self) -> Iterator[tuple[int, tuple[Records, Records] | None]]:
+    def answers(self) -> Iterator[tuple[int, Outcomes | None]]:
         """Each question's index and its answer, or None if it takes a larger sample."""
         open_questions = {
             index: Evidence(threshold, self.horizon, self.sustained)
@@ -80,7 +78,14 @@ class _Sample:
             ratios = ratios_of(self.run, self.problems, factors, length)
             bands, floor = Bands(step + 1, ratios), self.finder.look(step + length, ratios)
             if step < last_step:
-                note(self.crossings, self.thresholds, self.problems, bands.mean, np.zeros(length), 0.0)
+                note(
+                    self.crossings,
+                    self.thresholds,
+                    self.problems,
+                    bands.mean,
+                    np.zeros(length),
+                    0.0,
+                )
             for index, evidence in list(open_questions.items()):
                 evidence.add(bands)
                 is_over = self._apply_ending(index, evidence, bands, floor)
@@ -134,12 +139,11 @@ class _Sample:
         width = _GROWTH * self.width
         return width <= _WIDEST and width * steps <= _MOST_WORK
 
-    def _answer(
-        self, index: int, evidence: Evidence, floor: Floor | None
-    ) -> tuple[Records, Records]:
+    def _answer(self, index: int, evidence: Evidence, floor: Floor | None) -> Outcomes:
         crossings = self.crossings[[index]]
         crossings["first"] = evidence.first.mean if evidence.has_crossed else -1
-        [outcome] = judged(crossings, self.questions[[index]], self.horizon, self.sustained)
+        found = judged(crossings, self.batch[[index]], "sample")
+        [outcome] = found.columns
         first_low, first_high, low, high = evidence.intervals()
         if outcome["sustained"] >= 0:
             outcome["sustained"] = max(outcome["sustained"], outcome["first"])
@@ -148,4 +152,5 @@ class _Sample:
         if outcome["floor"] > evidence.threshold and evidence.step != self.freezes_at:
             outcome["floor_is_lower_bound"] = floor is not None and floor.high == np.inf
             first_low, low, high = first_low if evidence.has_crossed else -1, -1, -1
-        return outcome, np.array(((first_low, first_high), (low, high)), INTERVALS)
+        found.intervals = np.array([[[first_low, first_high], [low, high]]])
+        return found

@@ -2,17 +2,20 @@
 
 import numpy as np
 
-from fastequiv.checks import Floats, Integers
 from fastequiv import threads
-from fastequiv.engine.native import CROSSINGS, OUTLOOK, Records, call_polled, lib, records
+from fastequiv.checks import Floats, Integers
+from fastequiv.engine.native import CROSSINGS, TAIL_BOUNDS, Records, call_polled, lib, records
 from fastequiv.engine.problem_batch import ProblemBatch
 
-LAST_STEP = 2**62
 _CHEAP_TASK = 1 << 12  # directions, summed over a task's questions
 
 
 def search(
-    problems: ProblemBatch, questions: Records, horizon: int, sustained: bool, impatient: bool = False
+    problems: ProblemBatch,
+    questions: Records,
+    horizon: int,
+    sustained: bool,
+    impatient: bool = False,
 ) -> Records:
     crossings = np.empty(len(questions), CROSSINGS)
     problems = problems.compressed()
@@ -31,9 +34,9 @@ def search(
     return crossings
 
 
-def outlooks(problems: ProblemBatch, question: Records, steps: Integers) -> Records:
+def tail_bounds(problems: ProblemBatch, question: Records, steps: Integers) -> Records:
     """The ratio at each step, the tail bound from there on, and the floor."""
-    found = np.empty(len(steps), OUTLOOK)
+    found = np.empty(len(steps), TAIL_BOUNDS)
     problems = problems.compressed()
     length = 1024 if problems.size < 64 else 128
 
@@ -57,6 +60,6 @@ def ratios_at(problems: ProblemBatch, question: Records, steps: Integers) -> Flo
     for threshold in (coarse, fine):
         wanted = (ratios < coarse) | (ratios > 1e3)
         question["threshold"] = threshold
-        ratios[wanted] = outlooks(problems, question, steps[wanted])["ratio"]
+        ratios[wanted] = tail_bounds(problems, question, steps[wanted])["ratio"]
     ratios[steps == 0] = 1.0
     return ratios

@@ -1,38 +1,36 @@
 """Starts any run, and drives it in rounds."""
 
 from collections.abc import Iterator
+from dataclasses import replace
 
 import numpy as np
 
-from fastequiv.checks import Floats
 from fastequiv import threads
+from fastequiv.checks import Floats
 from fastequiv.counts import FOREVER
+from fastequiv.engine.batch import Batch
 from fastequiv.engine.native import lib
-from fastequiv.engine.options import RunOptions
-from fastequiv.engine.runs import BuiltInDrift, BuiltInRun, Parts, Run, start_state
 from fastequiv.engine.problem_batch import ProblemBatch
-from fastequiv.optimizers import BUILT_IN, Optimizer
+from fastequiv.engine.runs import BuiltInDrift, BuiltInRun, Parts, Run, start_state
+from fastequiv.optimizers import Optimizer
 from fastequiv.schedules import Schedule
 
 
-def is_built_in(optimizer: Optimizer) -> bool:
-    return isinstance(optimizer, tuple(BUILT_IN.values()))
-
-
-def start_run(problems: ProblemBatch, optimizer: Optimizer, options: RunOptions, twin: bool = False) -> Run:
+def start_run(run: Batch, twin: bool = False) -> Run:
     """Only what C cannot do goes to Numba, which takes most of a second to load."""
-    if is_built_in(optimizer) and options.batch_size is None and not optimizer.ema:
+    problems, optimizer = run.problems, run.optimizer
+    if optimizer.rule and run.options.batch_size is None and not optimizer.ema:
         # What underflows in a linear run never comes back.
         rounding = lib.FE_TWIN if twin else lib.FE_PLAIN if optimizer.linear else lib.FE_REVIVED
         return BuiltInRun(problems, start_state(optimizer, problems.start[0].copy()), rounding)
     from fastequiv.engine.jit.runs import start_compiled_run
 
-    return start_compiled_run(problems, optimizer, options, twin)
+    return start_compiled_run(problems, optimizer, run.options, twin)
 
 
 def start_drift(optimizer: Optimizer, gradient: Floats) -> Run:
     """Coordinates that start at 0 under a constant gradient, which is what defines a clock."""
-    if is_built_in(optimizer):
+    if optimizer.rule:
         return BuiltInDrift(gradient, start_state(optimizer, np.zeros_like(gradient)))
     from fastequiv.engine.jit.runs import RuleDrift
 
@@ -61,14 +59,15 @@ def ratios_of(run: Run, problems: ProblemBatch, factors: Floats | None, steps: i
     return ratios
 
 
-def curve(problems: ProblemBatch, optimizer: Optimizer, options: RunOptions, steps: np.ndarray | int) -> Floats:
+def curve(batch: Batch, steps: np.ndarray | int) -> Floats:
     """The ratio after each of the sorted `steps`, or after every step up to one."""
     horizon = steps if isinstance(steps, int) else int(steps[-1])
     found = np.ones(horizon + 1 if isinstance(steps, int) else len(steps))
-    if options.samples(optimizer):
-        problems = problems.with_copies()
-    run = start_run(problems, optimizer, options)
-    width = options.width(optimizer, problems.size)
+    optimizer = batch.optimizer
+    if batch.options.samples(optimizer):
+        batch = replace(batch, problems=batch.problems.with_copies())
+    problems, run = batch.problems, start_run(batch)
+    width = batch.options.width(optimizer, problems.size)
     for step, factors, length in rounds(optimizer.rate_schedule, width, horizon, may_stop=False):
         ratios = ratios_of(run, problems, factors, length)
         if ratios.ndim == 2:
@@ -86,7 +85,7 @@ def curve(problems: ProblemBatch, optimizer: Optimizer, options: RunOptions, ste
 def frozen_from(optimizer: Optimizer) -> int:
     """The step after which a schedule's zero rate leaves the loss as it is."""
     schedule = optimizer.rate_schedule
-    if schedule is None or schedule.end is None or not is_built_in(optimizer):
+    if schedule is None or schedule.end is None or not optimizer.rule:
         return FOREVER
     if schedule.factors(schedule.end, schedule.end + 1)[0]:
         return FOREVER

@@ -5,10 +5,10 @@ from typing import Any
 import numpy as np
 
 from fastequiv.checks import Floats
-from fastequiv.engine import skipping
 from fastequiv.counts import FOREVER
+from fastequiv.engine import skipping
+from fastequiv.engine.batch import Batch
 from fastequiv.engine.native import Records
-from fastequiv.engine.options import RunOptions
 from fastequiv.engine.problem_batch import ProblemBatch
 from fastequiv.optimizers import SGD
 
@@ -19,8 +19,11 @@ _PART = 1 << 14  # coordinates whose matrices are held at once
 class Tail:
     """Ends a stepped run early, by proof, with a `look` now and then."""
 
-    def __init__(self, problems: ProblemBatch, sgd: SGD, options: RunOptions, questions: Records) -> None:
-        self.problems, self.sgd, self.options, self.questions = problems, sgd, options, questions.copy()
+    def __init__(self, batch: Batch) -> None:
+        problems, sgd, options = batch.problems, batch.optimizer, batch.options
+        assert isinstance(sgd, SGD)
+        self.problems, self.sgd, self.options = problems, sgd, options
+        self.questions = batch.questions.copy()
         self.horizon = FOREVER if options.max_steps is None else options.max_steps
         self.is_done = False
         schedule = sgd.rate_schedule
@@ -50,7 +53,7 @@ class Tail:
     def _apply_bound(self, step: int, crossings: Records) -> None:
         threshold, crossed = self.questions["threshold"], crossings["first"] >= 0
         finest = self.questions[[threshold.argmin()]]
-        [later] = skipping.outlooks(self.problems, finest, np.array([step]))
+        [later] = skipping.tail_bounds(self.problems, finest, np.array([step]))
         stays_above = later["low"] > threshold
         if self.horizon == FOREVER:
             stays_above |= crossed & (later["floor"] > threshold)
@@ -80,22 +83,19 @@ class Tail:
             crossings["floor"][stays_above] = floor
             crossings["last_above"][stays_above] = crossings["through"][stays_above] = FOREVER
 
-    def _weights(self) -> Floats:
-        problems = self.problems
-        counts = 1.0 if problems.multiplicity is None else problems.multiplicity[0]
-        return problems.curvature[0] * counts / (2 * problems.initial_loss[0])  # type: ignore[no-any-return]
-
     def _offset(self) -> float:
         """The ratio at the point where decay and gradient balance."""
         decay, optimum = self.sgd.weight_decay, self.problems.optimum
         if optimum is None or not decay:
             return 0.0
-        return float(self._weights() @ (decay * optimum / (self.problems.curvature + decay))[0] ** 2)
+        return float(
+            self.problems.weights @ (decay * optimum / (self.problems.curvature + decay))[0] ** 2
+        )
 
     def _noise_after(self, doublings: int) -> float:
         """The ratio that the noise of 2^doublings steps at the last rate adds."""
         assert self.problems.noise is not None
-        weights = self._weights() * self.problems.noise[0] * self.options.noise_scale
+        weights = self.problems.weights * self.problems.noise[0] * self.options.noise_scale
         rate, total = float(self.questions["settings"]["lr"][0]), 0.0
         for at in range(0, self.problems.size, _PART):
             own = slice(at, at + _PART)

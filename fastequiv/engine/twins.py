@@ -3,27 +3,27 @@
 import numpy as np
 
 from fastequiv.checks import Floats
+from fastequiv.engine.batch import Batch
 from fastequiv.engine.native import Records, lib
-from fastequiv.engine.options import RunOptions
 from fastequiv.engine.runs import Run
-from fastequiv.engine.problem_batch import ProblemBatch
 from fastequiv.engine.stepping import ratios_of, rounds, start_run
-from fastequiv.optimizers import SGD, Optimizer
+from fastequiv.optimizers import SGD
 
 
 class Twin:
     """Rests while it can tell nothing, and catches up if that ends."""
 
-    def __init__(self, problems: ProblemBatch, optimizer: Optimizer, options: RunOptions, thresholds: Floats) -> None:
-        self.problems, self.optimizer, self.options = problems, optimizer, options
+    def __init__(self, batch: Batch) -> None:
+        self.batch, self.optimizer = batch, batch.optimizer
+        self.problems = problems = batch.problems
         # Around an optimum other than 0, torch's rounding can set off a burst at any time.
         at_zero = problems.optimum is None or not problems.optimum.any()
         self.quiet = 1 / lib.fe_doubt_factor if at_zero else 0.0
-        self.quiet_ratio, self.was_quiet = self.quiet * thresholds.min(), False
+        self.quiet_ratio, self.was_quiet = self.quiet * batch.thresholds.min(), False
         self.run: Run | None = None
         self.step = 0
         # SGD magnifies no error as long as its rate is stable.
-        self.is_needed = not isinstance(optimizer, SGD)
+        self.is_needed = not self.optimizer.linear_rule
 
     def gaps(self, step: int, factors: Floats | None, ratios: Floats, crossings: Records) -> Floats:
         """The twin's distance from the `ratios` that follow `step`."""
@@ -35,7 +35,7 @@ class Twin:
         doubts_everything = crossings["spread"].min() * lib.fe_doubt_factor > 1
         if not self.is_needed or stays_quiet or doubts_everything:
             return np.zeros(len(ratios))
-        self.run = self.run or start_run(self.problems, self.optimizer, self.options, twin=True)
+        self.run = self.run or start_run(self.batch, twin=True)
         schedule = self.optimizer.rate_schedule
         for _, missed, count in rounds(schedule, self.problems.size, step, False, self.step):
             self.run.advance(missed, count)

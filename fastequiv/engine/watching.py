@@ -4,31 +4,34 @@ import numpy as np
 from numpy.typing import NDArray
 
 from fastequiv.checks import Floats
-from fastequiv.engine import tails
 from fastequiv.counts import FOREVER
-from fastequiv.engine.native import Records, doubles, no_crossings, lib, records
-from fastequiv.engine.options import RunOptions, most_steps
+from fastequiv.engine import tails
+from fastequiv.engine.batch import Batch
+from fastequiv.engine.native import Records, doubles, lib, no_crossings, records
+from fastequiv.engine.options import most_steps
+from fastequiv.engine.outcomes import Outcomes, judged
 from fastequiv.engine.problem_batch import ProblemBatch
 from fastequiv.engine.stepping import frozen_from, ratios_of, rounds, start_run
 from fastequiv.engine.twins import Twin
-from fastequiv.optimizers import SGD, Optimizer
 
 
-def watch(
-    problems: ProblemBatch, optimizer: Optimizer, options: RunOptions, questions: Records, budget: int = FOREVER
-) -> Records:
-    """Each question's crossings, from at most `budget` steps."""
-    horizon, sustained = options.horizon(optimizer, problems.size), options.judges_sustained(optimizer)
+def answer(batch: Batch) -> Outcomes:
+    return judged(watch(batch), batch, "step")
+
+
+def watch(batch: Batch, budget: int = FOREVER) -> Records:
+    """The crossings of one run, from at most `budget` steps."""
+    problems, optimizer, thresholds = batch.problems, batch.optimizer, batch.thresholds
+    horizon, sustained = batch.horizon, batch.judges_sustained
     freezes_at = frozen_from(optimizer)
     last_step = min(horizon, most_steps(problems.size), budget, freezes_at)
-    thresholds = np.ascontiguousarray(questions["threshold"])
-    crossings = no_crossings(len(questions))
-    run, twin = start_run(problems, optimizer, options), Twin(problems, optimizer, options, thresholds)
-    tail = None
-    if isinstance(optimizer, SGD) and freezes_at == FOREVER:
-        tail = tails.Tail(problems, optimizer, options, questions)
+    crossings = no_crossings(len(batch))
+    run, twin = start_run(batch), Twin(batch)
+    tail = tails.Tail(batch) if optimizer.linear_rule and freezes_at == FOREVER else None
     may_stop = not sustained or (tail is not None and tail.next_look < last_step)
-    for step, factors, length in rounds(optimizer.rate_schedule, problems.size, last_step, may_stop):
+    for step, factors, length in rounds(
+        optimizer.rate_schedule, problems.size, last_step, may_stop
+    ):
         with np.errstate(over="ignore", invalid="ignore"):
             ratios = ratios_of(run, problems, factors, length)
             gaps = twin.gaps(step, factors, ratios, crossings)
@@ -51,7 +54,12 @@ def _is_answered(crossings: Records, sustained: bool) -> NDArray[np.bool_]:
 
 
 def note(
-    crossings: Records, thresholds: Floats, problems: ProblemBatch, ratios: Floats, gaps: Floats, quiet: float
+    crossings: Records,
+    thresholds: Floats,
+    problems: ProblemBatch,
+    ratios: Floats,
+    gaps: Floats,
+    quiet: float,
 ) -> None:
     """Adds the next steps to each threshold's crossings."""
     lib.fe_watch(

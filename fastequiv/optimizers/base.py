@@ -1,11 +1,11 @@
-"""The built-in optimizers, with the names, arguments, defaults and update rules of torch.optim."""
+"""What all optimizers share, and what each declares about itself."""
 
 from __future__ import annotations
 
 import dataclasses
 from collections.abc import Callable, Collection
 from dataclasses import dataclass, field
-from functools import partial, wraps
+from functools import cache, partial, wraps
 from typing import Any, ClassVar, Self, TypeVar, dataclass_transform
 
 from fastequiv import checks
@@ -14,28 +14,13 @@ from fastequiv.schedules import Schedule, ScheduleLike, as_schedule
 
 RATE = Interval(1e-100, 1e50)
 
-
-def _betas(name: str, value: Any) -> tuple[float, ...]:
-    betas = checks.numbers(name, value, BELOW_ONE)
-    if len(betas) != 2:
-        raise InputError(f"betas must be two numbers in {BELOW_ONE}, got {checks.shown(value)}")
-    return tuple(betas.tolist())
-
-
+# Any other number must not be negative.
 _RANGES = {
     "lr": RATE,
     "dampening": UNIT,
     "preconditioner": UNIT,
-    **dict.fromkeys(("momentum", "alpha", "beta1", "beta2", "ema"), BELOW_ONE),
-    **dict.fromkeys(("weight_decay", "eps", "lr_decay", "initial_accumulator_value"), NON_NEGATIVE),
+    **dict.fromkeys(("momentum", "alpha", "ema"), BELOW_ONE),
 }
-CHECKS: dict[str, Callable[[str, Any], Any]] = {
-    **{name: partial(checks.number, allowed=allowed) for name, allowed in _RANGES.items()},
-    **dict.fromkeys(("nesterov", "amsgrad", "centered", "decoupled_weight_decay"), checks.flag),
-    "betas": _betas,
-    "schedule": lambda _, value: None if value is None else as_schedule(value),
-}
-
 # These choose among torch's implementations of one rule, so they change nothing here.
 _WITHOUT_EFFECT = ("foreach", "fused", "capturable", "differentiable")
 
@@ -43,7 +28,7 @@ _Class = TypeVar("_Class", bound=type)
 
 
 @dataclass_transform(frozen_default=True, field_specifiers=(field,))
-def _optimizer(cls: _Class) -> _Class:
+def optimizer_class(cls: _Class) -> _Class:
     """A frozen dataclass that also answers for torch's other arguments."""
     dataclass(frozen=True, repr=False)(cls)
     initialise = cls.__init__  # type: ignore[misc]
@@ -69,25 +54,52 @@ def refuse_unknown(owner: str, given: dict[str, Any], known: list[str]) -> None:
             raise InputError(f"{owner} has no argument {name}{hint}")
 
 
-@_optimizer
-class Optimizer:
-    """What all optimizers share.
+def _betas(name: str, value: Any) -> tuple[float, ...]:
+    betas = checks.numbers(name, value, BELOW_ONE)
+    if len(betas) != 2:
+        raise InputError(f"betas must be two numbers in {BELOW_ONE}, got {checks.shown(value)}")
+    return tuple(betas.tolist())
 
-    `schedule` gives factors on `lr`: one of `fastequiv.schedules`, an array, or a function of the
-    number of updates so far. With `ema`, the loss is measured at a moving average of the weights,
-    which keeps that fraction of itself at each step.
+
+@cache
+def _checks_of(kind: type) -> dict[str, Callable[[str, Any], Any]]:
+    """An argument is checked as the kind of value that its default is."""
+    found: dict[str, Callable[[str, Any], Any]] = {}
+    for item in dataclasses.fields(kind):
+        if isinstance(item.default, bool):
+            found[item.name] = checks.flag
+        elif isinstance(item.default, float):
+            found[item.name] = partial(checks.number, allowed=_RANGES.get(item.name, NON_NEGATIVE))
+        elif item.name == "betas":
+            found[item.name] = _betas
+    return found
+
+
+@optimizer_class
+class Optimizer:
+    """What all optimizers share. They are frozen; `replace` gives a changed copy.
+
+    Args:
+        schedule: Factors on `lr`: one of `fastequiv.schedules`, an array, or a function of the
+            number of updates so far.
+        ema: If above 0, the loss is measured at a moving average of the weights, which keeps this
+            fraction of itself at each step.
     """
 
     schedule: ScheduleLike | None = field(default=None, kw_only=True)
     ema: float = field(default=0.0, kw_only=True)
 
-    rule: ClassVar[str]  # its function in csrc/rules.h
-    forgets: ClassVar[bool] = True  # whether its state can come to a steady level under noise
+    # What a subclass declares. Each default takes the slow path that is right for any optimizer.
+    rule: ClassVar[str | None] = None  # its file in csrc/rules/
+    linear_rule: ClassVar[bool] = False  # its steps are linear in the gradients
+    coordinatewise: ClassVar[bool] = False  # no coordinate sees another
+    forgets: ClassVar[bool] = False  # under noise, its state can come to a steady level
 
     def __post_init__(self) -> None:
-        for name, value in self.__dict__.items():
-            if name in CHECKS:
-                self.__dict__[name] = CHECKS[name](name, value)
+        values = self.__dict__
+        for name, check in _checks_of(type(self)).items():  # type: ignore[arg-type]
+            values[name] = check(name, values[name])
+        values["schedule"] = self.rate_schedule
 
     @property
     def name(self) -> str:
@@ -95,25 +107,29 @@ class Optimizer:
 
     @property
     def rate_schedule(self) -> Schedule | None:
+        """The `schedule`, whatever form it was given in."""
         return None if self.schedule is None else as_schedule(self.schedule)
 
     @property
     def linear(self) -> bool:
         """Whether its endpoints can be found for all time, without stepping."""
-        return False
+        return self.linear_rule and self.schedule is None and self.ema == 0
+
+    @property
+    def preconditioning(self) -> float:
+        """The power of the curvature by which it divides the gradient."""
+        return 0.0
 
     @property
     def memory(self) -> float:
         """The steps that its slowest average spans. Any setting just below 1 counts as one."""
-        settings = [value for name, value in self.arguments.items() if name != "lr"]
-        settings += self.arguments.get("betas", ())
-        return max((1 / (1 - v) for v in settings if isinstance(v, float) and v < 1), default=1.0)
+        keeps = [value for name, value in self.settings.items() if name != "lr" and value < 1]
+        return 1 / (1 - max([0.0, *keeps]))
 
     @property
     def momentum_setting(self) -> str | None:
         """The name of the setting that averages its gradients, if that is above 0."""
-        settings = self.arguments | {"beta1": getattr(self, "beta1", self.arguments.get("beta1"))}
-        return next((name for name in ("momentum", "beta1") if settings.get(name)), None)
+        return next((name for name in ("momentum", "beta1") if self.settings.get(name)), None)
 
     @property
     def arguments(self) -> dict[str, Any]:
@@ -122,15 +138,42 @@ class Optimizer:
         return {item.name: getattr(self, item.name) for item in fields}
 
     @property
+    def settings(self) -> dict[str, float]:
+        """The arguments that are single numbers or flags, with `betas` as `beta1` and `beta2`."""
+        found = self.arguments
+        del found["schedule"]
+        if isinstance(found.get("betas"), tuple):
+            found["beta1"], found["beta2"] = found.pop("betas")
+        return found
+
+    @property
     def defaults(self) -> dict[str, Any]:
+        """The default of every argument that has one."""
         return {item.name: item.default for item in dataclasses.fields(self)}
 
     def replace(self, **changes: Any) -> Self:
-        """A copy with other arguments."""
+        """A copy with other arguments.
+
+        Args:
+            **changes: New values by name. `beta1` and `beta2` set one of the `betas`.
+
+        Returns:
+            The copy.
+        """
+        if hasattr(self, "betas") and changes.keys() & {"beta1", "beta2"}:
+            betas = changes.get("betas", self.betas)
+            changes["betas"] = changes.pop("beta1", betas[0]), changes.pop("beta2", betas[1])
         return dataclasses.replace(self, **changes)
 
     def described(self, without: Collection[str] = ()) -> str:
-        """The name, the rate, and the arguments that are not at their defaults."""
+        """The optimizer as it prints.
+
+        Args:
+            without: Arguments to leave out.
+
+        Returns:
+            The name, the rate, and the arguments that are not at their defaults.
+        """
         defaults = self.defaults
         shown = (
             f"{name}={value!r}"
@@ -143,123 +186,7 @@ class Optimizer:
         return self.described()
 
 
-@_optimizer
-class SGD(Optimizer):
-    """`v ← momentum·v + (1 − dampening)·g`, then `x ← x − lr·v`. The first `v` is `g` itself.
-
-    `preconditioner=p` multiplies the loss's gradient by `curvature^−p` first.
-
-    >>> SGD(lr=0.1, momentum=0.9)
-    SGD(lr=0.1, momentum=0.9)
-    """
-
-    lr: float = 1e-3
-    momentum: float = 0.0
-    dampening: float = 0.0
-    weight_decay: float = 0.0
-    nesterov: bool = False
-    preconditioner: float = field(default=0.0, kw_only=True)
-
-    rule = "sgd"
-
-    def __post_init__(self) -> None:
-        super().__post_init__()
-        if self.nesterov and (self.momentum == 0 or self.dampening != 0):
-            raise InputError(
-                "nesterov needs momentum > 0 and dampening = 0, "
-                f"got momentum={self.momentum} and dampening={self.dampening}"
-            )
-
-    @property
-    def linear(self) -> bool:
-        return self.schedule is None and self.ema == 0
-
-    @property
-    def gain(self) -> float:
-        """The part of a gradient that enters the momentum buffer, after the first step."""
-        return 1 - self.dampening if self.momentum else 1.0
-
-    @property
-    def edge(self) -> float:
-        """The rate times the curvature, decay included, above which a direction diverges."""
-        pull = 1 + 2 * self.momentum if self.nesterov else self.gain
-        return 2 * (1 + self.momentum) / max(pull, 1e-100)
-
-
-@_optimizer
-class _AdamFamily(Optimizer):
-    lr: float = 1e-3
-    betas: tuple[float, float] = (0.9, 0.999)
-    eps: float = 1e-8
-    weight_decay: float = 0.0
-    amsgrad: bool = False
-
-    rule = "adam"
-
-    @property
-    def beta1(self) -> float:
-        return self.betas[0]
-
-    @property
-    def beta2(self) -> float:
-        return self.betas[1]
-
-    def replace(self, **changes: Any) -> Self:
-        """A copy with other arguments; `beta1` and `beta2` set one of the betas."""
-        betas = changes.pop("betas", self.betas)
-        if "beta1" in changes or "beta2" in changes:
-            betas = changes.pop("beta1", betas[0]), changes.pop("beta2", betas[1])
-        return super().replace(betas=betas, **changes)
-
-
-@_optimizer
-class Adam(_AdamFamily):
-    """`x ← x − lr·m̂/(sqrt(v̂) + eps)`, for bias-corrected averages `m̂` of `g` and `v̂` of `g²`."""
-
-    decoupled_weight_decay: bool = field(default=False, kw_only=True)
-
-
-@_optimizer
-class AdamW(_AdamFamily):
-    """Adam after `x ← (1 − lr·weight_decay)·x`: the decay stays out of the gradient."""
-
-    weight_decay: float = 1e-2
-
-    decoupled_weight_decay: ClassVar[bool] = True
-
-
-@_optimizer
-class RMSprop(Optimizer):
-    """`v ← alpha·v + (1 − alpha)·g²`, then `x ← x − lr·g/(sqrt(v) + eps)`."""
-
-    lr: float = 1e-2
-    alpha: float = 0.99
-    eps: float = 1e-8
-    weight_decay: float = 0.0
-    momentum: float = 0.0
-    centered: bool = False
-
-    rule = "rmsprop"
-
-
-@_optimizer
-class Adagrad(Optimizer):
-    """`s ← s + g²`, then `x ← x − lr/(1 + (t − 1)·lr_decay) · g/(sqrt(s) + eps)`."""
-
-    lr: float = 1e-2
-    lr_decay: float = 0.0
-    weight_decay: float = 0.0
-    initial_accumulator_value: float = 0.0
-    eps: float = 1e-10
-
-    rule = "adagrad"
-    forgets = False
-
-
-BUILT_IN: dict[str, type[Optimizer]] = {
-    cls.__name__: cls for cls in (SGD, Adam, AdamW, RMSprop, Adagrad)
-}
-
-
 def check_optimizer(name: str, value: object) -> None:
     checks.instance(name, value, Optimizer, "fastequiv.SGD(lr=0.1)")
+    if type(value) is Optimizer:
+        raise InputError(f"{name} must be an optimizer with a rule, such as fastequiv.SGD(lr=0.1)")

@@ -10,7 +10,8 @@ from typing import Any
 from fastequiv import checks
 from fastequiv.checks import InputError
 from fastequiv.optimizers import BUILT_IN, Optimizer
-from fastequiv.optimizers.user_rule import SHIPPED, Rule
+from fastequiv.optimizers.signs import SHIPPED
+from fastequiv.optimizers.user_rule import Rule
 
 _KINDS: dict[str, Callable[..., Optimizer]] = {**BUILT_IN, **SHIPPED}
 _NOTATION = re.compile(r"(?:(?P<file>.+\.py):)?(?P<name>\w+)\s*(?P<call>\(.*\))?", re.DOTALL)

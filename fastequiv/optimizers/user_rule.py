@@ -10,11 +10,9 @@ from dataclasses import dataclass, replace
 from types import FunctionType
 from typing import Any, Self
 
-import numpy as np
-
 from fastequiv import checks
 from fastequiv.checks import FINITE, InputError
-from fastequiv.optimizers import CHECKS, Optimizer, refuse_unknown
+from fastequiv.optimizers.base import RATE, Optimizer, refuse_unknown
 
 _SHARED = ("schedule", "ema")
 _FORM = "def MyRule(x, g, <state...>, *, lr=..., <hyperparameters...>)"
@@ -59,7 +57,7 @@ class Rule:
 
 def _hyperparameter(name: str, value: Any) -> float:
     if name == "lr":
-        return float(CHECKS[name](name, value))
+        return checks.number(name, value, RATE)
     return float(value) if isinstance(value, bool) else checks.number(name, value, FINITE)
 
 
@@ -69,6 +67,8 @@ class RuleOptimizer(Optimizer):
 
     definition: Rule
     values: tuple[float, ...]
+
+    coordinatewise = forgets = True
 
     @property
     def name(self) -> str:
@@ -124,28 +124,3 @@ def rule(function: Callable[..., Any]) -> Rule:
     if taken := [name for name in keywords if name in _SHARED]:
         raise InputError(f"every optimizer already has an argument {taken[0]}; use another name")
     return Rule(function, code.co_argcount - 2, keywords)
-
-
-@rule
-def SignDescent(x: float, g: float, *, lr: float = 1e-3, weight_decay: float = 0.0) -> Any:
-    """A step of fixed length against the gradient, with decoupled weight decay."""
-    return -lr * (np.sign(g) + weight_decay * x)
-
-
-@rule
-def Lion(
-    x: float,
-    g: float,
-    m: float,
-    *,
-    lr: float = 1e-4,
-    beta1: float = 0.9,
-    beta2: float = 0.99,
-    weight_decay: float = 0.0,
-) -> Any:
-    """The sign of an interpolated momentum (Chen et al., 2023), with decoupled weight decay."""
-    direction = np.sign(beta1 * m + (1 - beta1) * g)
-    return -lr * (direction + weight_decay * x), beta2 * m + (1 - beta2) * g
-
-
-SHIPPED = {"Lion": Lion, "SignDescent": SignDescent}

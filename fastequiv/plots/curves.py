@@ -8,11 +8,11 @@ from matplotlib.axes import Axes
 
 from fastequiv import checks
 from fastequiv.checks import Floats, Integers
-from fastequiv.predictors.clocks.convert import Converter
 from fastequiv.counts import LAST_STEP
 from fastequiv.measure import loss_curve
 from fastequiv.optimizers import Optimizer
 from fastequiv.plots import style
+from fastequiv.predictors.clocks.convert import Converter
 from fastequiv.problems import Quadratic
 
 _POINTS = 700

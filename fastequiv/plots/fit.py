@@ -5,9 +5,9 @@ from matplotlib.axes import Axes
 
 from fastequiv.checks import Floats
 from fastequiv.display import count
+from fastequiv.plots import style
 from fastequiv.predictors.fit.fit import Fit
 from fastequiv.predictors.fit.forecast import Forecast
-from fastequiv.plots import style
 
 
 def fitted_curve(fit: Fit, forecast: Forecast | None = None, ax: Axes | None = None) -> Axes:

@@ -4,12 +4,10 @@ import numpy as np
 
 from fastequiv.checks import Floats, Integers
 from fastequiv.counts import FOREVER
+from fastequiv.engine import Batch, ProblemBatch, RunOptions, answer
 from fastequiv.engine.native import Records
-from fastequiv.engine.options import RunOptions, questions_for
-from fastequiv.engine.route import solve_batch
-from fastequiv.engine.problem_batch import ProblemBatch
-from fastequiv.predictors.response import error_after, reach
 from fastequiv.optimizers import SGD, Optimizer
+from fastequiv.predictors.response import error_after, reach
 
 _SETTINGS = ("lr", "momentum", "dampening", "nesterov", "weight_decay")
 _MOST_ROUNDS = 200
@@ -87,9 +85,10 @@ def _steps_on(curvature: Floats, settings: Records, q: Floats, endpoint: str) ->
     steps = np.full(len(q), -1)
     if (cells := np.flatnonzero((curvature > 1e-150) & (curvature < 1e150))).size:
         column = curvature[cells, None]
-        stack = ProblemBatch(column, np.sqrt(2 / column), np.ones(len(cells)))
-        questions = questions_for(settings[cells], q[cells], problem=np.arange(len(cells)))
-        outcomes = solve_batch(stack, SGD(), RunOptions(sustained=endpoint == "sustained"), questions)
+        problems = ProblemBatch(column, np.sqrt(2 / column), np.ones(len(cells)))
+        options = RunOptions(sustained=endpoint == "sustained")
+        own = {name: settings[name][cells] for name in _SETTINGS}
+        outcomes = answer(Batch(problems, SGD(), options, q[cells], np.arange(len(cells)), own))
         never = (outcomes[endpoint] < 0) & (outcomes["floor"] > q[cells])
         steps[cells] = np.where(never, FOREVER, outcomes[endpoint])
     return steps

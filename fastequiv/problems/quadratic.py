@@ -10,8 +10,8 @@ import numpy as np
 from numpy.typing import ArrayLike
 
 from fastequiv import checks
-from fastequiv.problems import eigen
 from fastequiv.checks import FINITE, NON_NEGATIVE, POSITIVE, Floats, InputError, Interval
+from fastequiv.problems import eigen
 
 if TYPE_CHECKING:
     from fastequiv.optimizers import Optimizer

@@ -9,8 +9,8 @@ import numpy as np
 
 from fastequiv import checks
 from fastequiv.checks import Floats, InputError, Integers
-from fastequiv.problems.eigen import real_array
 from fastequiv.counts import LAST_STEP
+from fastequiv.problems.eigen import real_array
 from fastequiv.readers.cells import Column
 from fastequiv.readers.files import PathLike, contents, is_records, listed, record_columns
 

@@ -165,7 +165,7 @@ def _curves(job: Job, index: int, row: "pd.Series[Any]", ax: Any) -> None:
     problem, (q, target) = job.problem_at(cell), job.goal_at(cell)
     roles = job.roles[::-1]
     ends = [row["t0" if role == "reference" else job.endpoint] for role in roles]
-    plan = job.plan_at("optimizer", cell)
+    plan = job.options_at("optimizer", cell)
     loss_against_steps(
         problem,
         [job.optimizer_at(role, cell) for role in roles],
@@ -192,8 +192,8 @@ def _set_up(job: Job, table: pd.DataFrame) -> Table:
         "reference": "plain SGD at each cell's rate" if job.same_lr else job.reference,
         "q": q,
         "target": target,
-        "max_steps": job.plan.max_steps,
-        "batch_size": job.plan.batch_size,
+        "max_steps": job.options.max_steps,
+        "batch_size": job.options.batch_size,
     }
     rows = {name: str(value) for name, value in fixed.items() if value is not None}
     for name, axis in job.grid.axes.items():

@@ -6,10 +6,9 @@ from typing import Any
 
 import numpy as np
 
-from fastequiv import checks
+from fastequiv import checks, threads
 from fastequiv.checks import Floats, InputError, Integers, Interval
 from fastequiv.display import Table, Tabular, count
-from fastequiv import threads
 from fastequiv.optimizers import Optimizer
 from fastequiv.progress import shows_progress
 from fastequiv.sphere.laws import Law, check_shrink, law_of

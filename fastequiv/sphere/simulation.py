@@ -9,10 +9,9 @@ from typing import Any, NamedTuple
 import numpy as np
 from numpy.typing import ArrayLike
 
-from fastequiv import checks
+from fastequiv import checks, threads
 from fastequiv.checks import Floats, InputError, Integers
 from fastequiv.display import Table, Tabular
-from fastequiv import threads
 from fastequiv.engine.native import doubles, lib
 from fastequiv.engine.runs import State, start_state
 from fastequiv.optimizers import BUILT_IN, Adam, AdamW, Optimizer, check_optimizer

@@ -7,12 +7,11 @@ from typing import Any
 
 import numpy as np
 
-from fastequiv.predictors.clocks.arrays import coded
-from fastequiv.predictors.clocks.convert import Converter
-from fastequiv.predictors.clocks.search import Steps
+from fastequiv.counts import Steps, encoded
 from fastequiv.display import Plot, Section, Table
 from fastequiv.measure import steps_to
 from fastequiv.optimizers import BUILT_IN, SGD
+from fastequiv.predictors.clocks.convert import Converter
 from fastequiv.problems import Quadratic
 from fastequiv.verdicts import VERDICTS, Bounds, Verdict, relative_errors
 
@@ -64,7 +63,7 @@ def run_trials() -> list[Trial]:
                 if reference.first is None or run.first is None or run.first_sensitive:
                     continue
                 predicted = converter.convert(reference.first, REFERENCE, optimizer, "startup")
-                errors = relative_errors(np.array([coded(predicted)]), np.array([run.first]))
+                errors = relative_errors(np.array([encoded(predicted)]), np.array([run.first]))
                 verdict = VERDICTS[Bounds().verdicts(errors)[0]]
                 condition = run.q, int(size), lr, curvature, gradient
                 trials.append(Trial(name, *condition, run.first, predicted, verdict))
@@ -127,7 +126,7 @@ def _findings(trials: list[Trial], long: list[Trial]) -> list[str]:
 
     conditions = len(NAMES) * np.prod([len(values) for values in AXES.values()])
     missed = [trial for trial in trials if trial.verdict is not Verdict.HOLDS]
-    too_many = sum(coded(trial.predicted) > trial.observed for trial in missed)
+    too_many = sum(encoded(trial.predicted) > trial.observed for trial in missed)
     return [
         f"Of {conditions:,} conditions, {len(trials):,} reach q in time and are judged. The clock "
         f"holds in: {each(trials)}.",
@@ -146,7 +145,7 @@ def _drawing(trials: list[Trial], directions: int) -> Callable[[Any], None]:
         ax, levels = style.prepared(ax), AXES["q"]
         for index, name in enumerate(NAMES):
             own = [t for t in trials if (t.optimizer, t.directions) == (name, directions)]
-            ratios = [[coded(t.predicted) / t.observed for t in own if t.q == q] for q in levels]
+            ratios = [[encoded(t.predicted) / t.observed for t in own if t.q == q] for q in levels]
             low, middle, high = np.transpose([np.quantile(r, [0.25, 0.5, 0.75]) for r in ratios])
             look = {"color": style.colour(index), "ls": style.dashes(index)}
             ax.plot(levels, middle, marker="o", ms=3.5, label=name, **look)

@@ -7,9 +7,8 @@ from typing import Any
 
 import numpy as np
 
-from fastequiv import plots, schedules, sphere
+from fastequiv import plots, schedules, sphere, threads
 from fastequiv.display import Plot, Section, Table
-from fastequiv import threads
 from fastequiv.optimizers import SGD, Adam, AdamW, Optimizer
 
 MODEL = sphere.RandomGradients(dimension=128)

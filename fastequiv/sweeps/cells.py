@@ -7,21 +7,21 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-from fastequiv import checks, families
+from fastequiv import checks, engine, families
 from fastequiv.checks import Floats, Integers
-from fastequiv import threads
+from fastequiv.engine import (
+    COMPRESSIBLE,
+    Batch,
+    Outcomes,
+    ProblemBatch,
+    check_reachable,
+    problem_batch_for,
+)
 from fastequiv.engine.native import SETTING_NAMES, Records, settings_of
-from fastequiv.engine.outcomes import OUTCOME
-from fastequiv.engine.options import check_reachable, questions_for
-from fastequiv.engine.route import batches, solve, solve_batch
-from fastequiv.engine.problem_batch import COMPRESSIBLE, ProblemBatch, stack_for
 from fastequiv.optimizers import Optimizer
 from fastequiv.problems.quadratic import Quadratic, coordinate_losses, start_for_shares
 from fastequiv.sweeps.grid import Codes, distinct, groups, split, taken
-from fastequiv.sweeps.job import FILLS_THE_CORES, RUN_AXES, Cell, Job, Role
-
-# With sampled noise, `low` and `high` bound the sweep's endpoint; otherwise they are -1.
-RUN = np.dtype([*OUTCOME.descr, ("low", np.int64), ("high", np.int64)])
+from fastequiv.sweeps.job import RUN_AXES, Cell, Job, Role
 
 
 @dataclass(frozen=True)
@@ -90,19 +90,41 @@ class Cells:
             else self._numbers("target", target) / initial_loss
         )
 
-    def noise_scales(self) -> Floats | float:
-        batch_size = self.job.options_at("optimizer", self.cell()).batch_size
-        return 0.0 if batch_size is None else 1 / self._numbers("batch_size", batch_size)
+    def batches(self, role: Role) -> Iterator[tuple[Integers, Batch]]:
+        """The cells' questions for one of their optimizers, with their places among the cells,
+        which must be alike."""
+        like, options = self.optimizer(role), self.job.options_at(role, self.cell())
+        shaping = self.job.shaping_axes
+        settings = {a: name for a, name in self.optimizer_axes(role).items() if a not in shaping}
+        has_sizes = "batch_size" in self.codes and "batch_size" not in shaping
+        for chosen, problems, rows, losses in self.problem_batches(role):
+            own = self[chosen]
+            q = own.fractions(losses)
+            # Between the cells that were tried, a target may exceed a problem's initial loss.
+            checks.numbers("target over the initial loss", q, checks.FRACTION)
+            check_reachable(q, losses)
+            batch = Batch(
+                problems,
+                like,
+                options,
+                q,
+                rows if len(problems) > 1 else None,
+                {name: own.values(axis).astype(np.float64) for axis, name in settings.items()},
+                own.values("batch_size").astype(np.float64) if has_sizes else None,
+            )
+            yield chosen, batch
 
     def problems(self) -> Iterator[tuple[Integers, "Cells", Quadratic]]:
         for chosen, cells in self.groups(*self.job.owned["problem"]):
             yield chosen, cells, self.job.problem_at(cells.cell())
 
-    def stacks(self, role: Role) -> Iterator[tuple[Integers, ProblemBatch, Integers, Floats]]:
+    def problem_batches(
+        self, role: Role
+    ) -> Iterator[tuple[Integers, ProblemBatch, Integers, Floats]]:
         """Cells whose problems share a stack, their rows in it, and their initial losses."""
         job, like = self.job, self.optimizer(role)
         examples, places = self.distinct(*job.owned["problem"])
-        power = getattr(like, "preconditioner", 0.0)
+        power = like.preconditioning
         if job.family[0] is families.two_directions and not power and examples._all_numbers():
             stack = examples._two_directions()
             yield np.arange(len(self)), stack, places, stack.initial_loss[places]
@@ -115,13 +137,15 @@ class Cells:
             # A problem that gets compressed needs a stack of its own.
             if problem.size >= COMPRESSIBLE or len(examples) == 1:
                 losses = np.full(len(chosen), problem.initial_loss)
-                yield chosen, stack_for(problem, like), np.zeros_like(chosen), losses
+                yield chosen, problem_batch_for(problem, like), np.zeros_like(chosen), losses
             else:
                 small.setdefault(problem.size, []).append((chosen, problem))
         for members in small.values():
             cells, problems = zip(*members, strict=True)
             rows = np.repeat(np.arange(len(cells)), [len(chosen) for chosen in cells])
-            stack = ProblemBatch.of([one.preconditioned(power) if power else one for one in problems])
+            stack = ProblemBatch.of(
+                [one.preconditioned(power) if power else one for one in problems]
+            )
             losses = np.array([one.initial_loss for one in problems])
             yield np.concatenate(cells), stack, rows, losses[rows]
 
@@ -144,49 +168,11 @@ class Cells:
         return ProblemBatch(curvature, start, coordinate_losses(curvature, start, None).sum(axis=1))
 
 
-def run_cells(cells: Cells, role: Role) -> tuple[Records, Floats]:
-    """Each cell's RUN for one of its optimizers, and its q. The cells must be alike."""
-    job = cells.job
+def run_cells(cells: Cells, role: Role) -> tuple[Outcomes, Floats]:
+    """Each cell's outcome for one of its optimizers, and its q. The cells must be alike."""
     asked, places = cells.distinct(*cells.deciding_axes(role))
-    like, options = asked.optimizer(role), job.options_at(role, asked.cell())
-    runs, fractions = np.full(len(asked), -1, np.int8).astype(RUN), np.empty(len(asked))
-    outcomes = runs[list(OUTCOME.names or ())]
-    for chosen, stack, rows, losses in asked.stacks(role):
-        own = asked[chosen]
-        q = fractions[chosen] = _checked_fractions(own, losses)
-        if batches(like, options, stack.size):
-            questions = questions_for(own.settings(role), q, own.noise_scales(), rows)
-            outcomes[chosen] = solve_batch(stack, like, options, questions)
-        else:
-            runs[chosen] = _run_singly(own, role, stack, rows, q)
-    return runs[places], fractions[places]
-
-
-def _checked_fractions(cells: Cells, losses: Floats) -> Floats:
-    """Between the cells that were tried, a target may exceed a problem's initial loss."""
-    q = cells.fractions(losses)
-    checks.numbers("target over the initial loss", q, checks.FRACTION)
-    check_reachable(q, losses)
-    return q
-
-
-def _run_singly(cells: Cells, role: Role, stack: ProblemBatch, rows: Integers, q: Floats) -> Records:
-    """One run for each problem, optimizer and batch size, which watches all of its q at once."""
-    job, runs = cells.job, np.full(len(cells), -1, np.int8).astype(RUN)
-    outcomes = runs[list(OUTCOME.names or ())]
-
-    def run(group: tuple[Integers, Cells]) -> None:
-        chosen, same = group
-        options, optimizer = job.options_at(role, same.cell()), same.optimizer(role)
-        solution = solve(stack.row(rows[chosen[0]]), optimizer, options, q[chosen])
-        outcomes[chosen] = solution.outcomes
-        if solution.intervals is not None:
-            runs["low"][chosen], runs["high"][chosen] = solution.intervals[job.endpoint].T
-
-    each = list(cells.groups(*job.owned["problem"], *cells.optimizer_axes(role), "batch_size"))
-    if stack.size < FILLS_THE_CORES:
-        threads.parallel_map(run, each)
-    else:
-        for group in each:
-            run(group)
-    return runs
+    outcomes, fractions = Outcomes.empty(len(asked)), np.empty(len(asked))
+    for chosen, batch in asked.batches(role):
+        outcomes.put(chosen, engine.answer(batch))
+        fractions[chosen] = batch.q
+    return outcomes.taken(places), fractions[places]

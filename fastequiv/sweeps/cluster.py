@@ -6,8 +6,8 @@ from concurrent.futures import FIRST_COMPLETED, Future, wait
 from contextlib import contextmanager
 from typing import Any
 
-from fastequiv.checks import InputError, shown
 from fastequiv import threads
+from fastequiv.checks import InputError, shown
 from fastequiv.sweeps.job import Job
 from fastequiv.sweeps.pieces import Attempt, Piece, attempt
 

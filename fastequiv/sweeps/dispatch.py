@@ -3,13 +3,13 @@
 from typing import Protocol
 
 from fastequiv import progress
-from fastequiv.threads import get_threads
 from fastequiv.sweeps.folder import Folder
 from fastequiv.sweeps.guard import Guard
 from fastequiv.sweeps.job import Job
 from fastequiv.sweeps.pace import Backlog, Pace
 from fastequiv.sweeps.pieces import Attempt, Piece, attempt
 from fastequiv.sweeps.table import Results
+from fastequiv.threads import get_threads
 
 
 class Workers(Protocol):

@@ -10,8 +10,8 @@ from typing import Any
 import numpy as np
 
 from fastequiv.optimizers import Optimizer
-from fastequiv.problems import Quadratic
 from fastequiv.optimizers.user_rule import RuleOptimizer
+from fastequiv.problems import Quadratic
 from fastequiv.schedules import Schedule, as_schedule
 from fastequiv.sweeps.job import Job, problem_digest
 

@@ -11,16 +11,13 @@ from typing import Any, Literal
 import numpy as np
 from numpy.typing import NDArray
 
-from fastequiv import checks, families
+from fastequiv import checks, families, threads
 from fastequiv.checks import InputError
 from fastequiv.comparison import choose_endpoint, choose_methods
-from fastequiv import threads
-from fastequiv.engine.options import RunOptions
-from fastequiv.engine.route import batches
-from fastequiv.engine.problem_batch import COMPRESSIBLE
+from fastequiv.engine import COMPRESSIBLE, FILLS_THE_CORES, RunOptions, runs_side_by_side
 from fastequiv.measure import fractions_for
-from fastequiv.optimizers.notation import parse_optimizer
 from fastequiv.optimizers import SGD, Optimizer, check_optimizer
+from fastequiv.optimizers.notation import parse_optimizer
 from fastequiv.problems import Quadratic
 from fastequiv.sweeps.grid import Axis, Grid, Over, distinct
 from fastequiv.verdicts import Bounds
@@ -36,16 +33,15 @@ _RESULT_COLUMNS = (
     *("first", "sustained", "status", "sensitive", "floor", "interval_low", "interval_high"),
     *("endpoint", "t0", "reference_status"),
 )
+_SHAPING_SETTINGS = ("schedule", "ema", "preconditioner")
 _METHOD_COLUMNS = ("", "_error", "_verdict")
 _BUILT_IN_FAMILIES = [getattr(families, name) for name in families.__all__]
-FILLS_THE_CORES = 4096  # coordinates
 _LANES_OF_A_VECTOR, _LANES_OF_A_CORE = 8, 64
 _UNREPEATABLE = 0  # stands for the digest of a problem that came out in two ways
 
 
 def settings_named(optimizer: Optimizer) -> list[str]:
-    names = list(optimizer.arguments)
-    return names + ["beta1", "beta2"] * ("betas" in names)
+    return list(optimizer.arguments | optimizer.settings)
 
 
 def problem_digest(problem: Quadratic) -> int:
@@ -258,7 +254,7 @@ class Job:
         """Cells that differ in one of these are computed by different calls."""
         axes, owned = self.grid.axes, self.owned
         settings = {**owned["optimizer"], **owned["reference"]}
-        shaping = [axis for axis, name in settings.items() if name in ("ema", "preconditioner")]
+        shaping = [axis for axis, name in settings.items() if name in _SHAPING_SETTINGS]
         objects = [axis for axis in axes if not axes[axis].numeric and axis not in owned["problem"]]
         return shaping + objects
 
@@ -287,7 +283,7 @@ class Job:
             for one in kinds.values():
                 options.check(problem, one)
                 self.sampled |= options.samples(one)
-                batched &= batches(one, options, problem.size)
+                batched &= runs_side_by_side(one, options, problem.size)
                 if not one.linear:
                     horizon = options.horizon(one, problem.size)
                     self.longest_horizon = max(self.longest_horizon, horizon)
@@ -328,6 +324,9 @@ class Job:
         stepped = [one for one in optimizers if not one.linear]
         if not stepped:
             return 0
-        if all(batches(one, self.options_at("optimizer", cell), self._largest) for one in stepped):
+        if all(
+            runs_side_by_side(one, self.options_at("optimizer", cell), self._largest)
+            for one in stepped
+        ):
             return lanes * cores
         return self.after(position, cores if self._largest < FILLS_THE_CORES else 1) - position

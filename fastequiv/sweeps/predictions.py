@@ -6,16 +6,14 @@ from dataclasses import replace
 import numpy as np
 
 from fastequiv.checks import Floats, Integers
-from fastequiv.predictors.clocks.arrays import UNDECIDED, coded, convert_adaptive, convert_linear
-from fastequiv.predictors.clocks.convert import CLOCKS, Converter
+from fastequiv.counts import encoded
+from fastequiv.engine import answer, problem_batch_for
 from fastequiv.engine.lanes import LARGEST
-from fastequiv.engine.options import questions_for
-from fastequiv.engine.route import solve_batch
-from fastequiv.engine.problem_batch import stack_for
-from fastequiv.engine.stepping import is_built_in
+from fastequiv.optimizers import SGD, Optimizer
+from fastequiv.predictors.clocks.arrays import UNDECIDED, convert_adaptive, convert_linear
+from fastequiv.predictors.clocks.convert import CLOCKS, Converter
 from fastequiv.predictors.curvature import by_curvature, curvature_applies
 from fastequiv.predictors.fit.fit import fitted_problem
-from fastequiv.optimizers import SGD, Optimizer
 from fastequiv.problems.quadratic import coordinate_losses
 from fastequiv.sweeps.cells import Cells
 
@@ -39,7 +37,7 @@ def _predict(cells: Cells, method: str, t0: Integers, q: Floats) -> Integers:
     if method not in CLOCKS:
         return np.full(len(cells), -1)
     predicted = np.full(len(cells), UNDECIDED)
-    if _is_plain_sgd(pair[0]) and is_built_in(pair[1]) and pair[1].schedule is None:
+    if _is_plain_sgd(pair[0]) and pair[1].rule and pair[1].schedule is None:
         reference, other = cells.settings("reference"), cells.settings("optimizer")
         if _is_plain_sgd(pair[1]):
             plain = (reference["weight_decay"] == 0) & (other["weight_decay"] == 0)
@@ -59,7 +57,7 @@ def _is_plain_sgd(optimizer: Optimizer) -> bool:
 
 def _small_problems(cells: Cells) -> Iterator[tuple[Integers, tuple[Floats, Floats, Floats]]]:
     """Curvatures, gradients and shares, for as many cells at a time as fit in the cache."""
-    for chosen, stack, rows, losses in cells.stacks("optimizer"):
+    for chosen, stack, rows, losses in cells.problem_batches("optimizer"):
         if stack.size > LARGEST:
             continue
         shares = coordinate_losses(stack.curvature, stack.start, stack.multiplicity)
@@ -78,7 +76,7 @@ def _by_clock_singly(cells: Cells, method: str, t0: Integers) -> Integers:
         converter = Converter(problem)
         for index, place in enumerate(chosen):
             pair = same.optimizer("reference", index), same.optimizer("optimizer", index)
-            predicted[place] = coded(converter.convert(int(counts[place]), *pair, method))
+            predicted[place] = encoded(converter.convert(int(counts[place]), *pair, method))
     return predicted[places]
 
 
@@ -90,8 +88,9 @@ def _by_fit(cells: Cells, t0: Integers, q: Floats) -> Integers:
         problem, reference = job.problem_at(same.cell()), same.optimizer("reference")
         fitted = fitted_problem(problem, reference, int(t0[chosen[0]]), options.batch_size)
         if fitted is not None:
-            questions = questions_for(same.settings("optimizer"), q[chosen])
+            [(_, batch)] = same.batches("optimizer")
             options = replace(options, max_steps=None, batch_size=None)
-            outcomes = solve_batch(stack_for(fitted, like), like, options, questions)
+            problems = problem_batch_for(fitted, like)
+            outcomes = answer(replace(batch, problems=problems, options=options, batch_sizes=None))
             predicted[chosen] = outcomes[job.endpoint]
     return predicted

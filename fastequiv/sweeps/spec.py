@@ -16,6 +16,7 @@ import numpy as np
 from fastequiv import checks, families
 from fastequiv.checks import FINITE, POSITIVE, InputError
 from fastequiv.optimizers.notation import names_in, parse_optimizer
+from fastequiv.readers.descriptions import described_problem
 from fastequiv.sweeps.grid import MAX_CELLS, check_size
 from fastequiv.sweeps.job import Job
 
@@ -29,7 +30,7 @@ _KEYS = ("format", "title", "q", "optimizer", "reference", "problem", "over", "p
 _PROBLEM_KEYS = (
     *("family", "curvature", "power_law", "log_spaced", "spectrum"),
     *("x0", "share", "gradient", "optimum", "multiplicity", "noise"),
-    *(name for name in inspect.signature(families.described_problem).parameters if name != "given"),
+    *(name for name in inspect.signature(described_problem).parameters if name != "given"),
 )
 
 
@@ -115,7 +116,7 @@ class Spec:
                 table["spectrum"] = self.path.parent / str(table["spectrum"])
                 self._files.add(table["spectrum"])
             with self._at():
-                return families.described_problem(**table)
+                return described_problem(**table)
         with self._at("family"):
             family = self._family(str(table.pop("family")))
         self._refuse_unknown(table, inspect.signature(family).parameters, "this family")

@@ -6,10 +6,10 @@ import numpy as np
 import pandas as pd
 
 from fastequiv.checks import Integers
-from fastequiv.endpoints import Status
 from fastequiv.counts import FOREVER
+from fastequiv.endpoints import Status
+from fastequiv.engine import STATUSES
 from fastequiv.engine.native import Records
-from fastequiv.engine.outcomes import STATUSES
 from fastequiv.sweeps.cells import Cells, run_cells
 from fastequiv.sweeps.job import Job
 from fastequiv.sweeps.predictions import predict_cells
@@ -35,10 +35,10 @@ def compute_chunk(job: Job, begin: int, end: int) -> Records:
     shaky = f"{job.endpoint}_sensitive"
     for chosen, alike in cells.alike():
         runs, q = run_cells(alike, "optimizer")
-        columns = {name: runs[name] for name in ("first", "sustained", "status", "low", "high")}
+        columns = {name: runs[name] for name in ("first", "sustained", "status")}
+        columns["low"], columns["high"] = runs.interval(job.endpoint).T
         columns["sensitive"] = runs["first_sensitive"] | runs["sustained_sensitive"]
-        never = runs["status"] == STATUSES.index(Status.NEVER)
-        columns["floor"] = np.where(never, runs["floor"], np.nan)
+        columns["floor"] = np.where(runs.has_status(Status.NEVER), runs["floor"], np.nan)
         if job.reference is not None:
             theirs, _ = run_cells(alike, "reference")
             t0 = columns["t0"] = theirs[job.endpoint]

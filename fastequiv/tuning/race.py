@@ -5,10 +5,10 @@ from collections.abc import Callable
 import numpy as np
 import pandas as pd
 
-from fastequiv.checks import Floats, Integers
-from fastequiv.endpoints import Endpoint
 from fastequiv import threads
+from fastequiv.checks import Floats, Integers
 from fastequiv.counts import FOREVER
+from fastequiv.endpoints import Endpoint
 from fastequiv.engine.options import RunOptions
 from fastequiv.optimizers import SGD, Optimizer
 
@@ -55,7 +55,12 @@ class Race:
         endpoint: Endpoint,
         size: int,
     ) -> None:
-        self.sweep, self.optimizer, self.options, self.endpoint = sweep, optimizer, options, endpoint
+        self.sweep, self.optimizer, self.options, self.endpoint = (
+            sweep,
+            optimizer,
+            options,
+            endpoint,
+        )
         self.last_horizon = options.horizon(optimizer, size)
         self.cells = pd.DataFrame()
         self.bounds = np.empty(0)  # infinite for a setting that is out

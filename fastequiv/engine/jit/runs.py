@@ -9,8 +9,8 @@ from fastequiv.engine.jit import loops, moments
 from fastequiv.engine.jit.rule_kernels import kernels_for
 from fastequiv.engine.native import lib
 from fastequiv.engine.options import RunOptions
-from fastequiv.engine.runs import Parts, Run, start_state
 from fastequiv.engine.problem_batch import ProblemBatch
+from fastequiv.engine.runs import Parts, Run, start_state
 from fastequiv.optimizers import SGD, Optimizer
 from fastequiv.optimizers.user_rule import RuleOptimizer
 
@@ -76,7 +76,9 @@ class RuleDrift:
 
 
 class SampledRun:
-    def __init__(self, problems: ProblemBatch, optimizer: Optimizer, options: RunOptions, twin: bool) -> None:
+    def __init__(
+        self, problems: ProblemBatch, optimizer: Optimizer, options: RunOptions, twin: bool
+    ) -> None:
         self.optimizer, self.twin = optimizer, twin
         self.kernel = loops.sample_built_in
         if isinstance(optimizer, RuleOptimizer):
@@ -169,8 +171,11 @@ class MomentRun:
         )
 
 
-def start_compiled_run(problems: ProblemBatch, optimizer: Optimizer, options: RunOptions, twin: bool) -> Run:
-    if isinstance(optimizer, SGD):
+def start_compiled_run(
+    problems: ProblemBatch, optimizer: Optimizer, options: RunOptions, twin: bool
+) -> Run:
+    if optimizer.linear_rule:
+        assert isinstance(optimizer, SGD)
         return MomentRun(problems, optimizer, options, twin)
     if isinstance(optimizer, RuleOptimizer) and options.batch_size is None and not optimizer.ema:
         return RuleRun(problems, optimizer, twin)

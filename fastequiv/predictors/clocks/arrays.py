@@ -11,21 +11,13 @@ import numpy as np
 from numpy.typing import NDArray
 
 from fastequiv.checks import Floats, Integers
-from fastequiv.predictors.clocks.geometric import Geometric, Race, momentum_terms, typed
-from fastequiv.predictors.clocks.search import NEVER, Steps
-from fastequiv.predictors.clocks.summed import TERMS
-from fastequiv.counts import FOREVER
+from fastequiv.counts import FOREVER, encoded
 from fastequiv.engine.native import Records
+from fastequiv.predictors.clocks.geometric import Geometric, Race, momentum_terms, typed
+from fastequiv.predictors.clocks.summed import TERMS
 
 UNDECIDED = -2
 _SGD_FIELDS = ("lr", "momentum", "dampening", "nesterov")
-
-
-def coded(steps: Steps | None) -> int:
-    """A count as the arrays hold it: FOREVER for "never", and -1 if absent or too large to hold."""
-    if steps == NEVER:
-        return FOREVER
-    return -1 if steps is None or steps >= FOREVER else int(steps)
 
 
 def convert_linear(t0: Integers, reference: Records, other: Records, method: str) -> Integers:
@@ -54,7 +46,7 @@ def convert_linear(t0: Integers, reference: Records, other: Records, method: str
     exact = []
     for pair, start, guess in zip(pairs, t0[thin].tolist(), steps[thin].tolist(), strict=True):
         race = _race(pair, method)
-        exact.append(coded(race.steps_to_match(start, guess or None) if race else None))
+        exact.append(encoded(race.steps_to_match(start, guess or None) if race else None))
     steps[thin] = exact
     return steps
 

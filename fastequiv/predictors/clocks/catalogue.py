@@ -10,6 +10,9 @@ from typing import Any
 import numpy as np
 
 from fastequiv.checks import Floats, InputError
+from fastequiv.optimizers import SGD, Adagrad, Adam, AdamW, Optimizer, RMSprop
+from fastequiv.optimizers.signs import Lion, SignDescent
+from fastequiv.optimizers.user_rule import RuleOptimizer
 from fastequiv.predictors.clocks.geometric import Geometric, typed
 from fastequiv.predictors.clocks.gradients import GradientGrid
 from fastequiv.predictors.clocks.linear import (
@@ -23,8 +26,6 @@ from fastequiv.predictors.clocks.linear import (
 from fastequiv.predictors.clocks.stepped import MOST_STEPS, Stepped, Tail
 from fastequiv.predictors.clocks.summed import TERMS, Straight, Summed
 from fastequiv.predictors.clocks.user_rule import RuleClock
-from fastequiv.optimizers import SGD, Adagrad, Adam, AdamW, Optimizer, RMSprop
-from fastequiv.optimizers.user_rule import Lion, RuleOptimizer, SignDescent
 
 _TWIN = 1 - 2.0**-48  # a factor on the gradient that changes its last few bits
 _FACTORS_AT_ONCE = 1 << 17

@@ -8,12 +8,13 @@ from functools import cached_property
 import numpy as np
 
 from fastequiv.checks import Floats, Integers
+from fastequiv.counts import NEVER, Steps
+from fastequiv.optimizers import SGD, Optimizer
 from fastequiv.predictors.clocks.catalogue import Clock, Coordinates, startup_clock, steady_clock
 from fastequiv.predictors.clocks.geometric import Geometric, Race
-from fastequiv.predictors.clocks.search import NEVER, Gap, Steps, Undecided
+from fastequiv.predictors.clocks.search import Gap, Undecided
 from fastequiv.predictors.clocks.stepped import Stepped
 from fastequiv.predictors.clocks.summed import Summed
-from fastequiv.optimizers import SGD, Optimizer
 from fastequiv.problems import Quadratic
 
 _TIE = Fraction(1, 10**15)  # the allowance for rounding in what was stepped before an exact tail

@@ -14,7 +14,8 @@ from typing import Any
 import numpy as np
 
 from fastequiv.checks import Floats, Integers
-from fastequiv.predictors.clocks.search import NEVER, Gap, Steps, first_reaching, least_near
+from fastequiv.counts import NEVER, Steps
+from fastequiv.predictors.clocks.search import Gap, first_reaching, least_near
 
 _PRECISE = decimal.Context(prec=150, Emin=decimal.MIN_EMIN, Emax=decimal.MAX_EMAX, traps=[])
 

@@ -7,9 +7,9 @@ from fractions import Fraction
 import numpy as np
 
 from fastequiv.checks import Floats
+from fastequiv.optimizers import SGD, Optimizer
 from fastequiv.predictors.clocks.geometric import Geometric, momentum_terms, typed
 from fastequiv.predictors.clocks.stepped import Stepped, Tail
-from fastequiv.optimizers import SGD, Optimizer
 
 _E_FOLDS = 60  # after which a transient is far below rounding
 STILL = Geometric(Fraction(0))

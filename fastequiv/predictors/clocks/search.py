@@ -7,9 +7,8 @@ from typing import Any
 import numpy as np
 
 from fastequiv.checks import InputError
+from fastequiv.counts import NEVER, Steps
 
-NEVER = math.inf
-Steps = int | float  # a count, or NEVER
 Gap = Callable[[Any], float]  # rises with U, and is negative until U has reached the goal
 BEYOND_ANY_RUN = 10**30
 _TIE = 1e-3  # the most, in steps, that an allowance for rounding may be worth

@@ -7,13 +7,14 @@ from typing import Any
 
 import numpy as np
 
-from fastequiv.checks import Floats
-from fastequiv.predictors.clocks.geometric import Geometric
-from fastequiv.predictors.clocks.search import NEVER, Gap, Steps, Undecided, first_reaching, with_allowance
-from fastequiv.predictors.clocks.summed import Straight, Summed
 from fastequiv import threads
+from fastequiv.checks import Floats
+from fastequiv.counts import NEVER, Steps
 from fastequiv.engine import stepping
 from fastequiv.optimizers import Optimizer
+from fastequiv.predictors.clocks.geometric import Geometric
+from fastequiv.predictors.clocks.search import Gap, Undecided, first_reaching, with_allowance
+from fastequiv.predictors.clocks.summed import Straight, Summed
 
 MOST_STEPS = 3 * 10**7
 _MOST_WORK = 4 * 10**9  # steps times gradient sizes

@@ -8,7 +8,8 @@ from typing import Any
 import numpy as np
 
 from fastequiv.checks import Floats
-from fastequiv.predictors.clocks.search import BEYOND_ANY_RUN, Gap, Steps, first_reaching
+from fastequiv.counts import Steps
+from fastequiv.predictors.clocks.search import BEYOND_ANY_RUN, Gap, first_reaching
 
 _NODES = 12
 _TERM_BY_TERM = 32

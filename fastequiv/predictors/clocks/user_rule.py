@@ -3,10 +3,10 @@
 import numpy as np
 
 from fastequiv.checks import Floats
+from fastequiv.optimizers.user_rule import RuleOptimizer
 from fastequiv.predictors.clocks.linear import STILL, ending
 from fastequiv.predictors.clocks.stepped import Stepped, Tail
 from fastequiv.predictors.clocks.summed import Straight
-from fastequiv.optimizers.user_rule import RuleOptimizer
 
 _FAR_AHEAD = 2.0 ** np.arange(62, -1, -1)  # steps on, at which a line is checked
 _COUNTING_WORK = 1 << 20  # what a rule that counts its steps is given to act on that count

@@ -10,15 +10,15 @@ from numpy.typing import ArrayLike
 
 from fastequiv import checks
 from fastequiv.checks import FINITE, FRACTION, Floats, InputError, Integers, Interval
+from fastequiv.counts import LAST_STEP
 from fastequiv.display import Table, Tabular
 from fastequiv.endpoints import ENDPOINTS, Endpoint
-from fastequiv.counts import LAST_STEP
-from fastequiv.predictors.fit.bins import Bins, binned, landmarks, transient
-from fastequiv.predictors.fit.forecast import Forecast, Goal
-from fastequiv.predictors.response import stability_edge
-from fastequiv.predictors.fit.spectrum import Spectrum, fit_spectrum, losses_by_direction
 from fastequiv.measure import loss_curve
 from fastequiv.optimizers import SGD, Optimizer, check_optimizer
+from fastequiv.predictors.fit.bins import Bins, binned, landmarks, transient
+from fastequiv.predictors.fit.forecast import Forecast, Goal
+from fastequiv.predictors.fit.spectrum import Spectrum, fit_spectrum, losses_by_direction
+from fastequiv.predictors.response import stability_edge
 from fastequiv.problems import Quadratic
 from fastequiv.progress import shows_progress
 

@@ -7,15 +7,14 @@ from typing import Any
 import numpy as np
 
 from fastequiv.checks import Floats
-from fastequiv.predictors.clocks.search import NEVER, Steps
+from fastequiv.counts import LAST_STEP, NEVER, Steps
 from fastequiv.display import Table, Tabular, count
 from fastequiv.endpoints import Endpoint
-from fastequiv.counts import LAST_STEP
-from fastequiv.predictors.fit.bins import transient
-from fastequiv.predictors.response import stability_edge
-from fastequiv.predictors.fit.spectrum import Spectrum, losses_by_direction
 from fastequiv.measure import steps_to
 from fastequiv.optimizers import SGD
+from fastequiv.predictors.fit.bins import transient
+from fastequiv.predictors.fit.spectrum import Spectrum, losses_by_direction
+from fastequiv.predictors.response import stability_edge
 from fastequiv.problems import Quadratic
 
 _OFFSETS = 0.001 * 1.4 ** np.arange(27)  # in log steps, up to a factor of 500

@@ -5,12 +5,12 @@ from functools import cached_property
 
 import numpy as np
 
-from fastequiv.checks import Floats
 from fastequiv import threads
+from fastequiv.checks import Floats
 from fastequiv.engine.native import settings_of
+from fastequiv.optimizers import SGD
 from fastequiv.predictors.fit.bins import Bins, transient
 from fastequiv.predictors.response import error_after, gain, mean_swinging_loss, reach
-from fastequiv.optimizers import SGD
 
 _SPACING = np.log(10) / 10
 _REFINEMENTS = 20

@@ -1,0 +1,37 @@
+"""One run's loss ratio at chosen steps, and in the limit."""
+
+import numpy as np
+
+from fastequiv.checks import Floats, Integers
+from fastequiv.engine import skipping, stepping
+from fastequiv.engine.batch import Batch
+
+
+def curve(run: Batch, steps: Integers | None = None) -> Floats:
+    """At these steps, or at every step through the horizon. The run's q plays no part."""
+    last = run.horizon
+    count = last + 1 if steps is None else len(steps)
+    if run.options.skips(run.optimizer) and _jumps_pay(run, count):
+        chosen = np.arange(count) if steps is None else steps
+        return skipping.ratios_at(run.problems, run.questions, chosen)
+    if steps is None:
+        return stepping.curve(run, last)
+    ordered, places = np.unique(steps, return_inverse=True)
+    return stepping.curve(run, ordered)[places]
+
+
+def _jumps_pay(run: Batch, count: int) -> bool:
+    """Rough costs in nanoseconds. Stepping noise needs Numba, which has to be loaded first."""
+    if run.options.method == "skip":
+        return True
+    size = run.problems.size
+    jumping = 15 * size + count * 30 * min(max(size, 8), 4000)
+    if run.options.batch_size is not None:
+        return jumping < 5e8 + run.horizon * max(size, 16)
+    return jumping < run.horizon * max(size, 100) / 20
+
+
+def floor(run: Batch) -> float:
+    """Where a linear run ends up, accurate for ratios down to its least q."""
+    finest = run.questions[[run.q.argmin()]]
+    return float(skipping.tail_bounds(run.problems, finest, np.zeros(1, np.int64))["floor"][0])

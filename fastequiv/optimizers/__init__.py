@@ -1,0 +1,23 @@
+"""The optimizers. Built-in ones have the names, arguments, defaults and rules of torch.optim."""
+
+from fastequiv.optimizers.adagrad import Adagrad
+from fastequiv.optimizers.adam import Adam, AdamW
+from fastequiv.optimizers.base import RATE, Optimizer, check_optimizer
+from fastequiv.optimizers.rmsprop import RMSprop
+from fastequiv.optimizers.sgd import SGD
+
+BUILT_IN: dict[str, type[Optimizer]] = {
+    kind.__name__: kind for kind in (SGD, Adam, AdamW, RMSprop, Adagrad)
+}
+
+__all__ = [
+    "BUILT_IN",
+    "RATE",
+    "SGD",
+    "Adagrad",
+    "Adam",
+    "AdamW",
+    "Optimizer",
+    "RMSprop",
+    "check_optimizer",
+]

@@ -1,0 +1,44 @@
+"""Two optimizers that step by the gradient's sign, written as any user's rule is."""
+
+from typing import Any
+
+import numpy as np
+
+from fastequiv.optimizers.user_rule import rule
+
+
+@rule
+def SignDescent(x: float, g: float, *, lr: float = 1e-3, weight_decay: float = 0.0) -> Any:
+    """A step of fixed length against the gradient, with decoupled weight decay.
+
+    Args:
+        lr: The length of a step.
+        weight_decay: The part of `x` that a step takes away, per unit of rate.
+    """
+    return -lr * (np.sign(g) + weight_decay * x)
+
+
+@rule
+def Lion(
+    x: float,
+    g: float,
+    m: float,
+    *,
+    lr: float = 1e-4,
+    beta1: float = 0.9,
+    beta2: float = 0.99,
+    weight_decay: float = 0.0,
+) -> Any:
+    """The sign of an interpolated momentum (Chen et al., 2023), with decoupled weight decay.
+
+    Args:
+        lr: The length of a step.
+        beta1: The weight of the momentum against the gradient, in the step's sign.
+        beta2: The part of the momentum that each step keeps.
+        weight_decay: The part of `x` that a step takes away, per unit of rate.
+    """
+    direction = np.sign(beta1 * m + (1 - beta1) * g)
+    return -lr * (direction + weight_decay * x), beta2 * m + (1 - beta2) * g
+
+
+SHIPPED = {"Lion": Lion, "SignDescent": SignDescent}

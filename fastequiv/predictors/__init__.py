@@ -1,0 +1,1 @@
+"""Ways to predict one optimizer's steps from another's."""

@@ -1,0 +1,5 @@
+"""What optimizers are run on."""
+
+from fastequiv.problems.quadratic import Quadratic
+
+__all__ = ["Quadratic"]
