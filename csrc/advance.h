@@ -11,17 +11,20 @@ typedef struct {
     double rate, eps, gain, shrink;
 } scalar_tick;
 
-INLINE void advance_block(variant v, int rows, bool decays, bool weighted, bool twin,
+/* A `visited` block stops now and then to note its extremes, and in a twin to be jostled. */
+INLINE void advance_block(variant v, int rows, bool decays, bool weighted, bool visited,
                           const hyper *h, const scalar_tick *ticks, int64_t step, int steps,
                           const fe_problems *p, const fe_state *state, int64_t begin, int64_t end,
                           vec *losses) {
     vec curvature[ROWS], weight[ROWS], optimum[ROWS], e[ROWS], g[ROWS], slot[ROWS][MAX_SLOTS];
+    vec least[ROWS], greatest[ROWS];
+    bool twin = state->rounding == FE_TWIN;
     UNROLL for (int row = 0; row < rows; row++) {
         int64_t at = begin + row * LANES;
         curvature[row] = load(p->curvature, at, end);
         weight[row] = weighted && p->multiplicity ? load(p->multiplicity, at, end) : splat(1);
-        optimum[row] = (decays || twin) && p->optimum ? load(p->optimum, at, end) : splat(0);
-        e[row] = load(state->e, at, end);
+        optimum[row] = (decays || visited) && p->optimum ? load(p->optimum, at, end) : splat(0);
+        least[row] = greatest[row] = e[row] = load(state->e, at, end);
         g[row] = curvature[row] * e[row];
         UNROLL for (int s = 0; s < v.slots; s++)
             slot[row][s] = load(state->slots + s * p->size, at, end);
@@ -30,8 +33,11 @@ INLINE void advance_block(variant v, int rows, bool decays, bool weighted, bool 
         tick now = {splat(ticks[t].rate), splat(ticks[t].eps), splat(ticks[t].gain),
                     splat(ticks[t].shrink)};
         vec loss = losses[t];
-        if (twin && jostles(step + t))
+        if (visited && jostles(step + t))
             UNROLL for (int row = 0; row < rows; row++) {
+                least[row] = smaller(least[row], e[row]);
+                greatest[row] = larger(greatest[row], e[row]);
+                if (!twin) continue;
                 e[row] = jostled(e[row], optimum[row], splat(step + t) == 0, step + t);
                 g[row] = curvature[row] * e[row];
             }
@@ -46,6 +52,11 @@ INLINE void advance_block(variant v, int rows, bool decays, bool weighted, bool 
         int64_t at = begin + row * LANES;
         if (state->rounding == FE_REVIVED) e[row] = revived(e[row], load(state->e, at, end));
         store(state->e, at, end, e[row]);
+        if (visited && state->extremes) {
+            double *lows = state->extremes, *highs = lows + p->size;
+            store(lows, at, end, smaller(load(lows, at, end), least[row]));
+            store(highs, at, end, larger(load(highs, at, end), greatest[row]));
+        }
         UNROLL for (int s = 0; s < v.slots; s++)
             store(state->slots + s * p->size, at, end, slot[row][s]);
     }
@@ -67,8 +78,8 @@ INLINE bool fill_ticks(variant v, clocks *clock, const hyper *h, const double *f
 INLINE void advance(variant v, const fe_state *s, const fe_problems *p, int64_t begin,
                     int64_t end, const double *factors, int64_t steps, double *losses) {
     hyper h = spread_settings(s->settings);
-    bool twin = s->rounding == FE_TWIN;
-    if (twin) h.lr *= fe_twin_factor;
+    bool visited = s->rounding == FE_TWIN || s->extremes;
+    if (s->rounding == FE_TWIN) h.lr *= fe_twin_factor;
     clocks lanes = spread_clock(s->clock);
     bool decays = v.options & DECOUPLED;
     bool general = p->multiplicity || (!decays && s->settings->weight_decay != 0);
@@ -85,10 +96,10 @@ INLINE void advance(variant v, const fe_state *s, const fe_problems *p, int64_t 
         for (int64_t at = begin; at < end; at += BLOCK) {
             /* A tiny run waits on its own latency, and rows of padding would only add to that. */
             bool tiny = end - at <= LANES;
-#define BLOCK_OF(rows, decays, weighted, twin) \
-    advance_block(v, rows, decays, weighted, twin, &h, ticks, step, length, p, s, at, end, sums)
-            if (general && twin) BLOCK_OF(ROWS, true, true, true);
-            else if (twin) BLOCK_OF(ROWS, decays, false, true);
+#define BLOCK_OF(rows, decays, weighted, visited) \
+    advance_block(v, rows, decays, weighted, visited, &h, ticks, step, length, p, s, at, end, sums)
+            if (general && visited) BLOCK_OF(ROWS, true, true, true);
+            else if (visited) BLOCK_OF(ROWS, decays, false, true);
             else if (general) BLOCK_OF(ROWS, true, true, false);
             else if (tiny) BLOCK_OF(1, decays, false, false);
             else BLOCK_OF(ROWS, decays, false, false);

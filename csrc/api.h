@@ -67,6 +67,7 @@ typedef struct {
     double *e;     /* x - optimum */
     double *slots; /* fe_slots rows, each as long as e */
     int rounding;
+    double *extremes; /* NULL, or two rows in which fe_advance keeps the least and greatest e */
 } fe_state;
 
 /* Coordinates [begin, end) take `steps` steps on a problem. losses[t] receives their loss after

@@ -12,7 +12,7 @@ import numpy as np
 import pytest
 
 import fastequiv as fe
-from fastequiv.engine import threads as pool
+from fastequiv import threads as pool
 
 WIDE = fe.Quadratic.power_law(20_000)
 

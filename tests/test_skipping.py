@@ -4,7 +4,7 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 import fastequiv as fe
-from fastequiv.engine import stack
+from fastequiv.engine import problem_batch
 
 import naive
 from hard_problems import disagreement, hard_question
@@ -90,7 +90,7 @@ def test_a_compressed_spectrum_is_as_good_as_the_whole(spectrum, sgd, monkeypatc
         return fe.loss_curve(problem, sgd, steps), fe.steps_to(problem, sgd, targets)
 
     ratios, results = answers()
-    monkeypatch.setattr(stack, "COMPRESSIBLE", 10**9)
+    monkeypatch.setattr(problem_batch, "COMPRESSIBLE", 10**9)
     exact_ratios, exact_results = answers()
     np.testing.assert_allclose(ratios, exact_ratios, rtol=2e-11, atol=1e-290)
     assert results == exact_results

@@ -24,6 +24,15 @@ class Run(Protocol):
         the loss, each replica's loss, or under a constant gradient each coordinate."""
 
 
+class LossRun(Run, Protocol):
+    """A run on a problem. One that is started with `extremes`, an array of two rows, keeps there
+    about the least and the greatest value that each of its `errors` takes."""
+
+    def errors(self) -> Floats:
+        """What the loss is measured at, less the optimum. Under noise it has a column for each
+        replica, or is the root of an exact mean square."""
+
+
 class Parts:
     """A split of the coordinates that depends on their number alone, so that neither does the
     order in which their losses are added."""
@@ -86,14 +95,19 @@ class BuiltInRun:
     problems: ProblemBatch
     state: State  # its x is measured from the optimum
     rounding: int = lib.FE_PLAIN
+    extremes: Floats | None = None
+
+    def errors(self) -> Floats:
+        return self.state.x
 
     def advance(self, factors: Floats | None, steps: int) -> Floats:
         settings, _, x, slots = state_pointers(self.state)
         rates, before = doubles(factors), self.state.clock.tolist()
+        extremes = doubles(self.extremes)
 
         def advance_part(begin: int, end: int, losses: Floats) -> None:
             clock = ffi.new("fe_clock *", before)
-            state = ffi.new("fe_state *", (settings, clock, x, slots, self.rounding))
+            state = ffi.new("fe_state *", (settings, clock, x, slots, self.rounding, extremes))
             lib.fe_advance(state, self.problems.pointer, begin, end, rates, steps, doubles(losses))
             if begin == 0:
                 self.state.clock[:] = clock.step, clock.correction1, clock.correction2

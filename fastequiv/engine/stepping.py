@@ -11,21 +11,22 @@ from fastequiv.counts import FOREVER
 from fastequiv.engine.batch import Batch
 from fastequiv.engine.native import lib
 from fastequiv.engine.problem_batch import ProblemBatch
-from fastequiv.engine.runs import BuiltInDrift, BuiltInRun, Parts, Run, start_state
+from fastequiv.engine.runs import BuiltInDrift, BuiltInRun, LossRun, Parts, Run, start_state
 from fastequiv.optimizers import Optimizer
 from fastequiv.schedules import Schedule
 
 
-def start_run(run: Batch, twin: bool = False) -> Run:
+def start_run(run: Batch, twin: bool = False, extremes: Floats | None = None) -> LossRun:
     """Only what C cannot do goes to Numba, which takes most of a second to load."""
     problems, optimizer = run.problems, run.optimizer
     if optimizer.rule and run.options.batch_size is None and not optimizer.ema:
         # What underflows in a linear run never comes back.
         rounding = lib.FE_TWIN if twin else lib.FE_PLAIN if optimizer.linear else lib.FE_REVIVED
-        return BuiltInRun(problems, start_state(optimizer, problems.start[0].copy()), rounding)
+        state = start_state(optimizer, problems.start[0].copy())
+        return BuiltInRun(problems, state, rounding, extremes)
     from fastequiv.engine.jit.runs import start_compiled_run
 
-    return start_compiled_run(problems, optimizer, run.options, twin)
+    return start_compiled_run(problems, optimizer, run.options, twin, extremes)
 
 
 def start_drift(optimizer: Optimizer, gradient: Floats) -> Run:

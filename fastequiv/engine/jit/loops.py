@@ -43,6 +43,15 @@ def entry(column: Floats, j: int) -> float:
 
 
 @inlined
+def _note_extremes(errors: Floats, extremes: Floats, first: int, t: int) -> None:
+    """Every third step is enough, and sees both sides of a swing."""
+    if len(extremes) and t % 3 == 0:
+        least, greatest = extremes[0, first:], extremes[1, first:]
+        for j in range(len(errors)):
+            least[j], greatest[j] = min(least[j], errors[j]), max(greatest[j], errors[j])
+
+
+@inlined
 def built_in_update(
     settings: Floats,
     clock: Floats,
@@ -80,10 +89,11 @@ def rule_update(
 
 
 def advance(
-    problem: Any, run: Any, twin: bool, begin: int, end: int, factors: Floats, losses: Floats
+    problem: Any, run: Any, extras: Any, begin: int, end: int, factors: Floats, losses: Floats
 ) -> None:
     """Steps coordinates [begin, end) under a user's rule, adding their loss to `losses`."""
     settings, clock, all_e, all_slots = run
+    twin, extremes = extras
     mode = flush_subnormals()
     for first in range(begin, end, BLOCK):
         size = min(BLOCK, end - first)
@@ -105,6 +115,7 @@ def advance(
                 block[0, j] = e
                 loss = add_in_any_order(loss, block[3, j] * e * e)
             losses[t] += loss
+            _note_extremes(block[0], extremes, first, t)
         for j in range(size):
             all_e[first + j] = block[0, j]
             for row in range(len(slots)):
@@ -128,7 +139,7 @@ def sample(
     """Steps entries [begin, end), where entry i is replica i % replicas of coordinate
     i // replicas, with gradient noise and a moving average. Returns the clock afterwards."""
     settings, clock_before, all_e, all_slots = run
-    all_averages, keep, noise_scale, seed, twin = extras
+    all_averages, keep, noise_scale, seed, twin, extremes = extras
     replicas, width = losses.shape[1], len(all_e)
     mode, clock = flush_subnormals(), np.empty(3)
     for first in range(begin, end, BLOCK):
@@ -157,6 +168,7 @@ def sample(
                 average[i] = e[i] + keep * (average[i] - e[i])
                 terms[i] = weight[i] * average[i] * average[i]
             _add_by_replica(terms, first % replicas, losses[t])
+            _note_extremes(average, extremes, first, t)
         for i in range(size):
             all_e[first + i] = e[i]
             if keep:

@@ -10,7 +10,7 @@ from fastequiv.engine.jit.rule_kernels import kernels_for
 from fastequiv.engine.native import lib
 from fastequiv.engine.options import RunOptions
 from fastequiv.engine.problem_batch import ProblemBatch
-from fastequiv.engine.runs import Parts, Run, start_state
+from fastequiv.engine.runs import LossRun, Parts, start_state
 from fastequiv.optimizers import SGD, Optimizer
 from fastequiv.optimizers.user_rule import RuleOptimizer
 
@@ -49,18 +49,25 @@ def _or_ones(factors: Floats | None, steps: int, twin: bool = False) -> Floats:
 
 
 class RuleRun:
-    def __init__(self, problems: ProblemBatch, optimizer: RuleOptimizer, twin: bool) -> None:
+    def __init__(
+        self, problems: ProblemBatch, optimizer: RuleOptimizer, twin: bool, extremes: Floats
+    ) -> None:
+        self.extremes = extremes
         self.kernel, self.twin = kernels_for(optimizer.definition).advance, twin
         self.problem, self.state = _columns(problems), _state(optimizer, problems.start[0].copy())
         self.parts = Parts(problems.size)
 
     def advance(self, factors: Floats | None, steps: int) -> Floats:
-        run, rates = (self.problem, self.state, self.twin), _or_ones(factors, steps, self.twin)
+        run = self.problem, self.state, (self.twin, self.extremes)
+        rates = _or_ones(factors, steps, self.twin)
         losses = self.parts.total_loss(
             lambda begin, end, out: self.kernel(*run, begin, end, rates, out), steps
         )
         self.state[1][0] += steps
         return losses
+
+    def errors(self) -> Floats:
+        return self.state[2]  # type: ignore[no-any-return]
 
 
 class RuleDrift:
@@ -77,7 +84,12 @@ class RuleDrift:
 
 class SampledRun:
     def __init__(
-        self, problems: ProblemBatch, optimizer: Optimizer, options: RunOptions, twin: bool
+        self,
+        problems: ProblemBatch,
+        optimizer: Optimizer,
+        options: RunOptions,
+        twin: bool,
+        extremes: Floats,
     ) -> None:
         self.optimizer, self.twin = optimizer, twin
         self.kernel = loops.sample_built_in
@@ -87,7 +99,7 @@ class SampledRun:
         start = problems.start[0].repeat(self.replicas)
         averages = start.copy() if optimizer.ema else np.empty(0)
         self.problem, self.state = _columns(problems), _state(optimizer, start)
-        self.extras = averages, optimizer.ema, options.noise_scale, options.seed, twin
+        self.extras = averages, optimizer.ema, options.noise_scale, options.seed, twin, extremes
         self.slots_seen: Floats | float = 0.0
         self.parts = Parts(len(start))
 
@@ -103,9 +115,8 @@ class SampledRun:
         return losses if self.replicas > 1 else losses[:, 0]
 
     def errors(self) -> Floats:
-        """What the loss is measured at, less the optimum: a column for each replica."""
         measured: Floats = self.extras[0] if self.optimizer.ema else self.state[2]
-        return measured.reshape(-1, self.replicas)
+        return measured.reshape(-1, self.replicas) if self.replicas > 1 else measured
 
     def is_ageless(self) -> bool:
         """Whether the update will be the same at any later step. A user's rule may use the step
@@ -150,6 +161,10 @@ class MomentRun:
             lambda begin, end, out: moments.advance_moments(*run, begin, end, table, out), steps
         )
 
+    def errors(self) -> Floats:
+        _, _, mean, d_e, d_v, d_a, _, a_on_e, a_on_v = self.state
+        return np.sqrt(mean**2 + a_on_e**2 * d_e + a_on_v**2 * d_v + d_a)
+
     def remainder(self) -> ProblemBatch:
         """The problem as it now stands. The covariance so far becomes two more directions for each
         coordinate, which decay like the mean."""
@@ -172,11 +187,16 @@ class MomentRun:
 
 
 def start_compiled_run(
-    problems: ProblemBatch, optimizer: Optimizer, options: RunOptions, twin: bool
-) -> Run:
+    problems: ProblemBatch,
+    optimizer: Optimizer,
+    options: RunOptions,
+    twin: bool,
+    extremes: Floats | None,
+) -> LossRun:
     if optimizer.linear_rule:
         assert isinstance(optimizer, SGD)
         return MomentRun(problems, optimizer, options, twin)
+    extremes = np.empty((0, 0)) if extremes is None else extremes
     if isinstance(optimizer, RuleOptimizer) and options.batch_size is None and not optimizer.ema:
-        return RuleRun(problems, optimizer, twin)
-    return SampledRun(problems, optimizer, options, twin)
+        return RuleRun(problems, optimizer, twin, extremes)
+    return SampledRun(problems, optimizer, options, twin, extremes)
