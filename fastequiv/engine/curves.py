@@ -3,7 +3,7 @@
 import numpy as np
 
 from fastequiv.checks import Floats, Integers
-from fastequiv.engine import skipping, stepping
+from fastequiv.engine import compression, skipping, stepping
 from fastequiv.engine.batch import Batch
 
 
@@ -15,9 +15,15 @@ def curve(run: Batch, steps: Integers | None = None) -> Floats:
         chosen = np.arange(count) if steps is None else steps
         return skipping.ratios_at(run.problems, run.questions, chosen)
     if steps is None:
-        return stepping.curve(run, last)
+        return _stepped(run, None)
     ordered, places = np.unique(steps, return_inverse=True)
-    return stepping.curve(run, ordered)[places]
+    return _stepped(run, ordered)[places]
+
+
+def _stepped(run: Batch, steps: Integers | None) -> Floats:
+    if compression.applies(run.optimizer, run.options, run.problems.size):
+        return compression.curve(run, steps)
+    return stepping.curve(run, run.horizon if steps is None else steps)
 
 
 def _jumps_pay(run: Batch, count: int) -> bool:

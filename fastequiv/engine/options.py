@@ -14,6 +14,7 @@ from fastequiv.problems import Quadratic
 Method = Literal["auto", "step", "skip"]
 
 BATCH_SIZE = Interval(1, 1e18)
+DEFAULT_HORIZON = 10**7  # without max_steps; lower where every step takes long
 MAX_STEPPED = 10**11
 MAX_WORK = 10**14  # coordinate-steps: about an hour on two cores
 MAX_SAMPLED = 2 * 10**8  # coordinates times replicas
@@ -66,7 +67,7 @@ class RunOptions:
             return self.max_steps
         if optimizer.linear:
             return FOREVER
-        return min(max(10**11 // self.width(optimizer, size), 10**4), 10**7)
+        return min(max(10**11 // self.width(optimizer, size), 10**4), DEFAULT_HORIZON)
 
     def check(self, problem: Quadratic, optimizer: Optimizer, name: str = "optimizer") -> None:
         """Refuses a combination that has no answer, or none in reasonable time."""

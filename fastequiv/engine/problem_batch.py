@@ -7,13 +7,14 @@ from weakref import WeakKeyDictionary
 
 import numpy as np
 
-from fastequiv.checks import Floats
+from fastequiv.checks import Floats, Integers
 from fastequiv.engine.native import doubles, ffi, lib
 from fastequiv.optimizers import Optimizer
 from fastequiv.problems import Quadratic
 
 # Below this size a tree of quadrature rules saves nothing.
 COMPRESSIBLE = 512
+_SKETCHED = 64
 _MOST_COPIES = 1 << 14  # by which the sampling error is down to about 0.2%
 _ARRAYS = ("curvature", "start", "initial_loss", "optimum", "multiplicity", "noise", "buffer")
 
@@ -73,6 +74,28 @@ class ProblemBatch:
         """For one problem, each coordinate's part of the loss ratio per unit of squared error."""
         counts = 1.0 if self.multiplicity is None else self.multiplicity[0]
         return self.curvature[0] * counts / (2 * self.initial_loss[0])  # type: ignore[no-any-return]
+
+    @cached_property
+    def total_weight(self) -> float:
+        return float(self.weights.sum())
+
+    @cached_property
+    def farthest_optimum(self) -> float:
+        return 0.0 if self.optimum is None else float(np.abs(self.optimum).max())
+
+    @cached_property
+    def sketch(self) -> "ProblemBatch":
+        """A few coordinates of one problem, drawn by their loss, which run roughly as all do."""
+        shares = (self.weights * self.start[0] ** 2).cumsum()
+        chosen = np.searchsorted(shares, (np.arange(_SKETCHED) + 0.5) / _SKETCHED * shares[-1])
+        return self.subset(chosen, 1 / (_SKETCHED * self.start[0, chosen] ** 2))
+
+    def subset(self, members: Integers, weights: Floats) -> "ProblemBatch":
+        """Some coordinates of one problem, with other `weights`. Its loss is a loss ratio."""
+        arrays = {name: getattr(self, name) for name in ("curvature", "start", "optimum", "noise")}
+        few = {name: array[:, members] for name, array in arrays.items() if array is not None}
+        few["multiplicity"] = 2 * weights / np.where(weights > 0, few["curvature"], 1.0)
+        return ProblemBatch(initial_loss=np.ones(1), **few)
 
     def row(self, index: int) -> "ProblemBatch":
         """One of the problems, as a batch of its own."""

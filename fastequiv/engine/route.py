@@ -5,7 +5,7 @@ from functools import partial
 
 from fastequiv import threads
 from fastequiv.checks import Integers
-from fastequiv.engine import lanes, linear, sampling, watching
+from fastequiv.engine import compression, lanes, linear, sampling, watching
 from fastequiv.engine.batch import Batch
 from fastequiv.engine.options import RunOptions
 from fastequiv.engine.outcomes import Outcomes
@@ -23,6 +23,8 @@ def route(optimizer: Optimizer, options: RunOptions, size: int) -> Kernel:
         return partial(_run_by_run, sampling.answer)
     if lanes.can_run(optimizer, size):
         return lanes.answer
+    if compression.applies(optimizer, options, size):
+        return partial(_run_by_run, compression.answer, has_few_coordinates=True)
     return partial(_run_by_run, watching.answer)
 
 
@@ -35,7 +37,7 @@ def runs_side_by_side(optimizer: Optimizer, options: RunOptions, size: int) -> b
     return route(optimizer, options, size) in (linear.answer, lanes.answer)
 
 
-def _run_by_run(kernel: Kernel, batch: Batch) -> Outcomes:
+def _run_by_run(kernel: Kernel, batch: Batch, has_few_coordinates: bool = False) -> Outcomes:
     if batch.is_one_run:
         return kernel(batch)
     runs = list(batch.runs())
@@ -44,7 +46,7 @@ def _run_by_run(kernel: Kernel, batch: Batch) -> Outcomes:
         threads.poll()
         return kernel(task[1])
 
-    if batch.problems.size < FILLS_THE_CORES:
+    if has_few_coordinates or batch.problems.size < FILLS_THE_CORES:
         parts = threads.parallel_map(work, runs)
     else:
         parts = [work(task) for task in runs]

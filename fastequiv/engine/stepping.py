@@ -60,6 +60,19 @@ def ratios_of(run: Run, problems: ProblemBatch, factors: Floats | None, steps: i
     return ratios
 
 
+def advance_to(run: Run, batch: Batch, step: int, end: int) -> Floats:
+    """Takes a run from `step` to `end`, and returns its loss after each."""
+    each = rounds(batch.optimizer.rate_schedule, batch.problems.size, end, False, step)
+    return np.concatenate([run.advance(factors, length) for _, factors, length in each])
+
+
+def skim_to(run: Run, batch: Batch, step: int, end: int) -> None:
+    """The same without the losses, in memory that does not grow with the steps."""
+    each = rounds(batch.optimizer.rate_schedule, batch.problems.size, end, False, step)
+    for _, factors, length in each:
+        run.advance(factors, length)
+
+
 def curve(batch: Batch, steps: np.ndarray | int) -> Floats:
     """The ratio after each of the sorted `steps`, or after every step up to one."""
     horizon = steps if isinstance(steps, int) else int(steps[-1])

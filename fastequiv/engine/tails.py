@@ -10,10 +10,15 @@ from fastequiv.engine import skipping
 from fastequiv.engine.batch import Batch
 from fastequiv.engine.native import Records
 from fastequiv.engine.problem_batch import ProblemBatch
-from fastequiv.optimizers import SGD
+from fastequiv.optimizers import SGD, Optimizer
 
 _MOST_SEARCHED = 1 << 17  # coordinates: under way they are not compressed, and take 400 bytes each
 _PART = 1 << 14  # coordinates whose matrices are held at once
+
+
+def can_skip_tail(optimizer: Optimizer, size: int) -> bool:
+    """Whether the search can take over at the end of a schedule."""
+    return optimizer.linear_rule and not optimizer.ema and size <= _MOST_SEARCHED
 
 
 class Tail:
@@ -41,10 +46,10 @@ class Tail:
     def look(self, run: Any, step: int, crossings: Records, is_trusted: bool) -> None:
         """Settles the crossings that it can. `is_trusted` says that the run's state is accurate."""
         self.next_look = step + max(step // 4, 1024)
-        can_skip = self.options.method == "auto" and self.problems.size <= _MOST_SEARCHED
+        can_skip = self.options.method == "auto" and can_skip_tail(self.sgd, self.problems.size)
         if self.sgd.linear:
             self._apply_bound(step, crossings)
-        elif can_skip and is_trusted and not self.sgd.ema:
+        elif can_skip and is_trusted:
             self._skip_the_rest(run.remainder(), step, crossings)
         elif self.options.batch_size is not None:
             self.next_look = 2 * step
@@ -100,7 +105,7 @@ class Tail:
         for at in range(0, self.problems.size, _PART):
             own = slice(at, at + _PART)
             variances = _variances(self.sgd, rate, self.problems.curvature[0, own], doublings)
-            total += float(weights[own] @ np.where(weights[own] > 0, variances, 0))
+            total += float(weights[own] @ np.where(weights[own] != 0, variances, 0))
         return total
 
 

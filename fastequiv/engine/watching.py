@@ -1,17 +1,20 @@
 """Steps one run whose curve is exact, and watches for its crossings."""
 
+from functools import cached_property
+
 import numpy as np
 from numpy.typing import NDArray
 
 from fastequiv.checks import Floats
 from fastequiv.counts import FOREVER
-from fastequiv.engine import tails
 from fastequiv.engine.batch import Batch
 from fastequiv.engine.native import Records, doubles, lib, no_crossings, records
 from fastequiv.engine.options import most_steps
 from fastequiv.engine.outcomes import Outcomes, judged
 from fastequiv.engine.problem_batch import ProblemBatch
 from fastequiv.engine.stepping import frozen_from, ratios_of, rounds, start_run
+from fastequiv.engine.runs import LossRun
+from fastequiv.engine.tails import Tail
 from fastequiv.engine.twins import Twin
 
 
@@ -21,34 +24,62 @@ def answer(batch: Batch) -> Outcomes:
 
 def watch(batch: Batch, budget: int = FOREVER) -> Records:
     """The crossings of one run, from at most `budget` steps."""
-    problems, optimizer, thresholds = batch.problems, batch.optimizer, batch.thresholds
-    horizon, sustained = batch.horizon, batch.judges_sustained
-    freezes_at = frozen_from(optimizer)
-    last_step = min(horizon, most_steps(problems.size), budget, freezes_at)
-    crossings = no_crossings(len(batch))
-    run, twin = start_run(batch), Twin(batch)
-    tail = tails.Tail(batch) if optimizer.linear_rule and freezes_at == FOREVER else None
-    may_stop = not sustained or (tail is not None and tail.next_look < last_step)
-    for step, factors, length in rounds(
-        optimizer.rate_schedule, problems.size, last_step, may_stop
-    ):
+    last_step = min(batch.horizon, most_steps(batch.problems.size), budget)
+    watcher = Watcher(batch, last_step)
+    watcher.advance(last_step)
+    return watcher.crossings
+
+
+class Watcher:
+    """A run that goes as far as it is asked, or until its questions are answered."""
+
+    def __init__(self, batch: Batch, last_step: int) -> None:
+        self.batch, self.freezes_at = batch, frozen_from(batch.optimizer)
+        self.last_step = min(last_step, self.freezes_at)
+        self.crossings = no_crossings(len(batch))
+        self.step, self.is_done = 0, False
+        self.tail = None
+        if batch.optimizer.linear_rule and self.freezes_at == FOREVER:
+            self.tail = Tail(batch)
+
+    @cached_property
+    def _runs(self) -> tuple[LossRun, Twin]:
+        return start_run(self.batch), Twin(self.batch)
+
+    def advance(self, end: int) -> None:
+        batch, tail = self.batch, self.tail
+        may_stop = not batch.judges_sustained or bool(tail and tail.next_look < self.last_step)
+        end = self.step if self.is_done else min(end, self.last_step)
+        schedule, size = batch.optimizer.rate_schedule, batch.problems.size
+        for _, factors, length in rounds(schedule, size, end, may_stop, self.step):
+            self._take_round(factors, length)
+            self.is_done = self._is_answered() or self._ends_by_proof()
+            if self.is_done:
+                return
+
+    def _take_round(self, factors: Floats | None, length: int) -> None:
+        problems, thresholds, (run, twin) = self.batch.problems, self.batch.thresholds, self._runs
         with np.errstate(over="ignore", invalid="ignore"):
             ratios = ratios_of(run, problems, factors, length)
-            gaps = twin.gaps(step, factors, ratios, crossings)
-        note(crossings, thresholds, problems, ratios, gaps, twin.quiet)
-        step += length
-        if step == freezes_at:
-            freeze(crossings, thresholds, ratios[-1])
-        if _is_answered(crossings, sustained).all():
-            break
-        if tail and (tail.next_look <= step < last_step or (step == horizon and optimizer.linear)):
-            tail.look(run, step, crossings, is_trusted=not twin.is_needed)
-            if tail.is_done or _is_answered(crossings, sustained).all():
-                break
-    return crossings
+            gaps = twin.gaps(self.step, factors, ratios, self.crossings)
+        note(self.crossings, thresholds, problems, ratios, gaps, twin.quiet)
+        self.step += length
+        if self.step == self.freezes_at:
+            freeze(self.crossings, thresholds, ratios[-1])
+
+    def _is_answered(self) -> bool:
+        return bool(is_answered(self.crossings, self.batch.judges_sustained).all())
+
+    def _ends_by_proof(self) -> bool:
+        tail, step, (run, twin) = self.tail, self.step, self._runs
+        is_last_look = step == self.batch.horizon and self.batch.optimizer.linear
+        if tail is None or not (tail.next_look <= step < self.last_step or is_last_look):
+            return False
+        tail.look(run, step, self.crossings, is_trusted=not twin.is_needed)
+        return tail.is_done or self._is_answered()
 
 
-def _is_answered(crossings: Records, sustained: bool) -> NDArray[np.bool_]:
+def is_answered(crossings: Records, sustained: bool) -> NDArray[np.bool_]:
     settled: NDArray[np.bool_] = crossings["through"] == FOREVER
     return settled if sustained else settled | (crossings["first"] >= 0)
 

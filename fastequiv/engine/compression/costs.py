@@ -1,0 +1,32 @@
+"""When compression pays. Work is counted in coordinate-steps."""
+
+from dataclasses import dataclass
+
+LEAST_SIZE = 8192
+COORDINATES_PER_QUESTION = 2048  # with more questions, one full run serves them all for less
+CHEAP_SCHEDULE = 10**9  # the work to its end, from where the search is faster than any stepping
+SPARE = 0.12  # the part of a full run's work that may be spent in vain
+
+# Besides stepping: to start some nodes, to look at them once, to sort a coordinate into a box, and
+# to prepare a question.
+OF_A_RUN, OF_A_LOOK, OF_A_MEMBER, OF_A_QUESTION = 3_000_000, 1_000_000, 200, 200_000_000
+
+
+def least_steps(size: int) -> int:
+    """A shorter run costs little more than cutting its problem into boxes."""
+    return (8 * OF_A_MEMBER * size + OF_A_QUESTION) // size
+
+
+@dataclass
+class Budget:
+    size: int
+    full_steps: int  # how far a run of all coordinates would surely have to go
+    spent: float = 0.0
+
+    def spend(self, work: float, step: int) -> bool:
+        """Whether this is little beside stepping in full to `step`; if so, notes it."""
+        affordable = self.size * min(step, SPARE * max(self.full_steps, step))
+        if self.spent + work + OF_A_RUN > affordable:
+            return False
+        self.spent += work + OF_A_RUN
+        return True

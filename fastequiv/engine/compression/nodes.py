@@ -1,0 +1,112 @@
+"""Steps the nodes of some boxes, and tells how well they stand for their coordinates."""
+
+from dataclasses import replace
+from typing import NamedTuple
+
+import numpy as np
+
+from fastequiv.checks import Floats
+from fastequiv.engine.batch import Batch
+from fastequiv.engine.compression.boxes import Box, interpolation_errors
+from fastequiv.engine.compression.spaces import Space
+from fastequiv.engine.problem_batch import ProblemBatch
+from fastequiv.engine.stepping import advance_to, skim_to, start_run
+
+_KINK = 0.02  # about how far a polynomial misses (x − a)₊², over the square of the box's width
+_STILL = 2.0**-30  # a move smaller than this part of x may be rounding
+
+
+class Report(NamedTuple):
+    """On one box, over one stretch of steps."""
+
+    box: Box
+    error: float  # how far its part of the ratio may be off, bursts aside
+    worst_axis: int
+    is_on_its_way: bool  # none of its nodes has stopped or turned round
+    reach: float  # their largest squared error
+
+
+class Nodes:
+    """One run for the boxes `added`, less the boxes `removed`, which they replace."""
+
+    def __init__(
+        self, run: Batch, space: Space, added: list[Box], removed: list[Box], twin: bool = False
+    ) -> None:
+        self.space, self.boxes = space, added
+        boxes = added + removed
+        weights = np.array([box.weights for box in boxes])
+        weights[len(added) :] *= -1
+        arrays = space.nodes(np.stack([box.points for box in boxes], axis=1))
+        rows = {n: np.broadcast_to(a, weights.shape).reshape(1, -1) for n, a in arrays.items()}
+        multiplicity = 2 * weights.reshape(1, -1) / rows["curvature"]
+        problem = ProblemBatch(initial_loss=np.ones(1), multiplicity=multiplicity, **rows)
+        self.batch, self.size = replace(run, problems=problem), problem.size
+        self._shape, self._mass = weights.shape, np.array([box.mass for box in added])
+        # A linear rule swings too, but smoothly in the curvature.
+        self._extremes = None if run.optimizer.linear_rule else np.empty((2, self.size))
+        self._run, self.step = start_run(self.batch, twin, self._extremes), 0
+        self._before = self.errors = self._run.errors().copy()
+        self._has_turned = np.zeros(self.size, np.bool_)
+        self._optimum = run.problems.farthest_optimum
+        self.swing = 0.0  # the most by which turning round moved a node's squared error
+
+    def advance(self, end: int) -> Floats:
+        """Their part of the loss ratio at each step up to `end`."""
+        self._begin_stretch()
+        ratios = advance_to(self._run, self.batch, self.step, end)
+        self._end_stretch(end)
+        return ratios
+
+    def catch_up(self, end: int) -> None:
+        """Like `advance`, in memory that does not grow with the steps."""
+        self._begin_stretch()
+        skim_to(self._run, self.batch, self.step, end)
+        self._end_stretch(end)
+
+    def _begin_stretch(self) -> None:
+        self._before = self.errors
+        if self._extremes is not None:
+            self._extremes[:] = self.errors
+
+    def _end_stretch(self, end: int) -> None:
+        before, after = self._before, self._run.errors().copy()
+        self.errors, self.step = after, end
+        if self._extremes is not None:
+            least, greatest = self._extremes
+            beyond = np.maximum(
+                np.minimum(before, after) - least, greatest - np.maximum(before, after)
+            )
+            self._has_turned |= beyond > 0
+            level = np.minimum(np.abs(before), np.abs(after))
+            self.swing = float((beyond * (np.abs(beyond) + 2 * level)).max(initial=0))
+
+    def reports(self) -> list[Report]:
+        """On each of the added boxes, over the last stretch."""
+        count, errors = len(self.boxes), self._errors_by_axis()
+        is_moving = np.abs(self.errors - self._before) > _STILL * (
+            np.abs(self.errors) + self._optimum
+        )
+        is_on_its_way = (is_moving & ~self._has_turned).reshape(self._shape[0], -1).all(axis=1)
+        extremes = self.errors if self._extremes is None else self._extremes
+        reach = (
+            (extremes**2).reshape(-1, self._shape[0], self.size // self._shape[0]).max(axis=(0, 2))
+        )
+        columns = errors.sum(axis=1), errors.argmax(axis=1), is_on_its_way[:count], reach[:count]
+        return list(map(Report, self.boxes, *(column.tolist() for column in columns)))
+
+    def _errors_by_axis(self) -> Floats:
+        ends = np.reshape([self._before, self.errors], (2, *self._shape))[:, : len(self.boxes)]
+        errors = interpolation_errors(self.space, ends.reshape(-1, *ends.shape[2:]) ** 2)
+        errors = errors.reshape(*ends.shape[:3], -1).max(axis=0)
+        if self._extremes is not None:
+            errors += self._unseen_kinks(ends)
+        return (errors * self._mass[..., None]).sum(axis=1)  # type: ignore[no-any-return]
+
+    def _unseen_kinks(self, ends: Floats) -> Floats:
+        """All of a narrow box may have come to a stop between two looks."""
+        grids = ends.reshape(*ends.shape[:3], *(axis.order for axis in self.space.axes))
+        level, errors = np.abs(ends[1]).min(axis=-1), []
+        for axis in range(3, grids.ndim):
+            before, after = np.ptp(grids, axis=axis).reshape(*ends.shape[:3], -1).max(axis=-1)
+            errors.append(np.where(after < before / 2, _KINK * before * (before + 2 * level), 0))
+        return np.stack(errors, axis=-1)
