@@ -8,7 +8,7 @@ array([0.5 , 1.  , 1.  , 0.85, 0.5 , 0.15, 0.  , 0.  ])
 """
 
 from collections.abc import Callable, Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from functools import partial
 from typing import Any
 
@@ -40,6 +40,17 @@ class Schedule:
             factors[: moving - begin] = self.shape(np.arange(begin, moving, dtype=np.float64))
             factors[moving - begin :] = factors[moving - begin - 1]
         return factors
+
+    def held_from(self, update: int) -> "Schedule":
+        """The same schedule, which keeps its factor from this update on.
+
+        Args:
+            update: The number of the last update whose factor may differ from the one before.
+
+        Returns:
+            The new schedule.
+        """
+        return replace(self, end=update if self.end is None else min(self.end, update))
 
     def __repr__(self) -> str:
         return self.label

@@ -151,7 +151,7 @@ def question(seed, size, steps):
 
 
 def trial(seed, size=2000, steps=2000):
-    """The unmarked endpoints of stepping that compression does not give, and a tally."""
+    """The endpoints that differ though one method leaves them unmarked, and a tally."""
     problem, optimizer, q, options = question(seed, size, steps)
     stepped, default = (
         fe.steps_to(problem, optimizer, q, method=method, **options) for method in ("step", "auto")
@@ -163,7 +163,7 @@ def trial(seed, size=2000, steps=2000):
             marks = [getattr(result, f"{name}_sensitive") for result in (truth, found)]
             if marks[0] != marks[1]:
                 tally["marked only by", "stepping" if marks[0] else "compression"] += 1
-            if not marks[0] and getattr(truth, name) != getattr(found, name):
+            if not all(marks) and getattr(truth, name) != getattr(found, name):
                 steps = getattr(found, name), getattr(truth, name)
                 wrong.append(f"{seed} {kind} {optimizer}: {name} is {steps[0]}, not {steps[1]}")
     return wrong, tally

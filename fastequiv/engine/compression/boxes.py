@@ -85,7 +85,8 @@ def _along(index: int, matrix: Floats, array: Floats) -> Floats:
 def interpolation_errors(space: Space, values: Floats) -> Floats:
     """From values by box, layer and point: how far each polynomial may be off, along each axis.
 
-    That is the last coefficient, and what the two before it would lead one to expect for it.
+    That is the last coefficient, and what the two before it would lead one to expect for it; and
+    several times that if they do not decay, since the rest then add up.
     """
     orders = [axis.order for axis in space.axes]
     coefficients = values.reshape(*values.shape[:2], *orders)
@@ -96,7 +97,8 @@ def interpolation_errors(space: Space, values: Floats) -> Floats:
         if order > 1:
             by_degree = np.moveaxis(np.abs(coefficients), index + 2, 0)[-3:]
             third, second, last = by_degree.reshape(3, *values.shape[:2], -1).sum(axis=-1)
-            errors[..., index] = last + second * (second / np.maximum(third, second + 1e-300))
+            decay = second / np.maximum(third, second + 1e-300)
+            errors[..., index] = (last + second * decay) * (1.5 + 3 * decay**2)
     return errors
 
 

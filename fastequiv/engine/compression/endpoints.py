@@ -10,9 +10,9 @@ from fastequiv.checks import Floats
 from fastequiv.counts import FOREVER
 from fastequiv.engine import watching
 from fastequiv.engine.batch import Batch
-from fastequiv.engine.compression import costs
+from fastequiv.engine.compression import costs, curves
 from fastequiv.engine.compression.samples import heaviest_gap
-from fastequiv.engine.compression.stand_in import Estimate, StandIn, stretches
+from fastequiv.engine.compression.stand_in import Estimate, StandIn
 from fastequiv.engine.native import Records, lib, no_crossings
 from fastequiv.engine.options import DEFAULT_HORIZON, RunOptions, most_steps
 from fastequiv.engine.outcomes import Outcomes, judged
@@ -63,11 +63,9 @@ def _compressed(run: Batch) -> Outcomes:
     full = watching.Watcher(run, last_step)
     questions = [_Question(run, index, last_step) for index in range(len(run))]
     with np.errstate(all="ignore"):  # a node that overflows leaves its steps in doubt
-        for end in stretches(last_step):
-            if not (waiting := [question for question in questions if not question.is_answered]):
-                break
+        while waiting := [question for question in questions if not question.is_answered]:
             for question in waiting:
-                question.advance(end, full)
+                question.advance(full)
     outcomes = Outcomes.empty(len(run))
     for index, question in enumerate(questions):
         is_stepped = question.stepped_to >= question.stand_in.step
@@ -81,18 +79,18 @@ class _Question:
 
     def __init__(self, run: Batch, index: int, last_step: int) -> None:
         self.run, self.index = run[[index]], index
-        self.stand_in = StandIn(self.run, last_step if run.judges_sustained else 0)
+        self.stand_in = StandIn(self.run, last_step, goes_on=run.judges_sustained)
         self.crossings: Records = no_crossings(1)
         self.freezes_at = frozen_from(run.optimizer)
         self.stepped_to, self.is_answered = 0, False
         self.tail = None
         if run.optimizer.linear_rule and run.options.batch_size and self.freezes_at == FOREVER:
-            self.tail = Tail(self.stand_in.groups[0].batch)
+            self.tail = Tail(self.stand_in.first.batch)
 
-    def advance(self, end: int, full: watching.Watcher) -> None:
+    def advance(self, full: watching.Watcher) -> None:
         run, stand_in = self.run, self.stand_in
-        estimate = stand_in.advance(end)
-        gap = self._known_gap(estimate)
+        estimate = stand_in.advance()
+        end, gap = estimate.end, self._known_gap(estimate)
         if stand_in.settle(estimate, partial(self._margins, gap), counts_bursts=True):
             self._note(estimate, gap)
         elif end > run.horizon and self.stepped_to == estimate.begin:
@@ -102,7 +100,9 @@ class _Question:
             full.advance(end)
             self.crossings, self.stepped_to = full.crossings[[self.index]], end
         is_answered = watching.is_answered(self.crossings, run.judges_sustained)[0]
-        self.is_answered = is_answered or self.crossings["through"][0] > end
+        self.is_answered = (
+            is_answered or self.crossings["through"][0] > end or end == full.last_step
+        )
 
     def _known_gap(self, estimate: Estimate) -> float:
         """Near a crossing among small bursts, a gap to its twin that the full run surely has."""
@@ -127,12 +127,8 @@ class _Question:
         gaps = np.full_like(ratios, gap)
         watching.note(self.crossings, run.thresholds, run.problems, ratios, gaps, quiet=0.0)
         if estimate.end == self.freezes_at:
-            last = estimate.part(len(ratios) - 1, len(ratios) - 1)
-            if last.ratios[0] > run.thresholds[0]:  # it will be reported as the floor
-                self.stand_in.settle(last, self._digits, counts_bursts=False, lasts=False)
-            watching.freeze(self.crossings, run.thresholds, last.ratios[0])
+            if ratios[-1] > run.thresholds[0]:  # it will be reported as the floor
+                curves.settle(self.stand_in, estimate, np.array([len(ratios) - 1]))
+            watching.freeze(self.crossings, run.thresholds, ratios[-1])
         elif self.tail and estimate.end >= self.tail.next_look:
             self.tail.look(None, estimate.end, self.crossings, is_trusted=False)
-
-    def _digits(self, ratios: Floats) -> Floats:
-        return 1e-8 * ratios + self.stand_in.swing * self.run.problems.total_weight

@@ -8,6 +8,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from fastequiv.checks import Floats
+from fastequiv.counts import FOREVER
 from fastequiv.engine.batch import Batch
 from fastequiv.engine.compression import costs, samples
 from fastequiv.engine.compression.boxes import Box, tree_for
@@ -18,15 +19,17 @@ Tolerance = Callable[[Floats], Floats]
 
 _SAFETY = 2
 _AIM = 30  # by how much one refinement tries to cut the error, at most
+_LEAD = 1.25
+_PARTED = 0.01  # of a swing
 _LEAST_DRAWS = 256
 
 
-def stretches(last_step: int) -> Iterator[int]:
-    """The steps at which errors are estimated."""
+def _stretches(last_step: int) -> Iterator[int]:
+    """The steps at which errors are estimated. They include `last_step`, and go on past it."""
     step = 0
-    while step < last_step:
-        step = min(step + min(max(step // 8, 32), 1 << 16), last_step)
-        yield step
+    while True:
+        later = step + min(max(step // 8, 32), 1 << 16)
+        yield (step := min(later, last_step) if step < last_step else later)
 
 
 @dataclass(frozen=True)
@@ -54,36 +57,51 @@ class Estimate:
 
 
 class StandIn:
-    """`full_steps` is how far a run of all coordinates would surely have to go."""
+    """Its first nodes run some way ahead, since a coordinate may burst before any node does."""
 
-    def __init__(self, run: Batch, full_steps: int, has_twin: bool = False) -> None:
+    def __init__(self, run: Batch, last_step: int, goes_on: bool, has_twin: bool = False) -> None:
+        """`goes_on` says that a run of all coordinates would have to reach `last_step`."""
+        if schedule := run.optimizer.rate_schedule:
+            held = run.optimizer.replace(schedule=schedule.held_from(last_step - 1))
+            run = replace(run, optimizer=held)
         self.run, self.tree = run, tree_for(run)
-        boxes = self.tree.first_boxes()
-        self.groups = [Nodes(run, self.tree.space, boxes, [])]
+        boxes, is_linear = self.tree.first_boxes(), run.optimizer.linear_rule
+        self.first = Nodes(run, self.tree.space, boxes, [])
         # Around an optimum other than 0, torch's rounding sets off bursts sooner.
-        has_twin = has_twin or run.problems.optimum is not None
-        self.twin = None
-        if has_twin and not run.optimizer.linear_rule:
-            self.twin = Nodes(run, self.tree.space, boxes, [], twin=True)
-        self.step, self.budget = 0, costs.Budget(run.problems.size, full_steps)
+        has_twin = (has_twin or run.problems.optimum is not None) and not is_linear
+        self._twin = Nodes(run, self.tree.space, boxes, [], twin=True) if has_twin else None
+        self.chaotic_from = FOREVER  # when a node and its twin had parted
+        self.step, self.budget = 0, costs.Budget(run.problems.size, last_step if goes_on else 0)
+        self._ends, self._lead = _stretches(last_step), 1.0 if is_linear else _LEAD
+        self._ahead: deque[Estimate] = deque()
+        self._finer: list[Nodes] = []
         self._replaced: set[Box] = set()
-        self._swings: deque[tuple[int, float]] = deque()
+        self._swings: list[tuple[int, float]] = []
 
-    def advance(self, end: int) -> Estimate:
-        begin, self.step = self.step, end
-        ratios, reports = np.zeros(end - begin), []
-        while self._swings and self._swings[0][0] < begin / 2:
-            self._swings.popleft()
-        for nodes in self.groups:
-            ratios += nodes.advance(end)
-            reports += [report for report in nodes.reports() if report.box not in self._replaced]
-            self._swings.append((end, nodes.swing))
-            self.budget.spent += nodes.size * (end - begin)
-        self.budget.spent += costs.OF_A_LOOK * (len(self.groups) - 1)
-        if self.twin:
-            self.twin.catch_up(end)
-            self._swings.append((end, self.twin.swing))
-        return Estimate(begin, ratios, reports)
+    def advance(self) -> Estimate:
+        """The next stretch, from the boxes that are kept."""
+        while not self._ahead or self.first.step < self._lead * self._ahead[0].end:
+            self._look_ahead()
+        estimate = self._ahead.popleft()
+        self.step, reports = estimate.end, estimate.reports
+        self._swings = [(end, swing) for end, swing in self._swings if end >= estimate.begin / 2]
+        for nodes in self._finer:
+            estimate.ratios[:] += nodes.advance(self.step)
+            reports += nodes.reports()
+            self._swings.append((self.step, nodes.swing))
+            self.budget.spent += nodes.size * len(estimate.ratios) + costs.OF_A_LOOK
+        return replace(estimate, reports=[one for one in reports if one.box not in self._replaced])
+
+    def _look_ahead(self) -> None:
+        first, twin, end = self.first, self._twin, next(self._ends)
+        self._ahead.append(Estimate(first.step, first.advance(end), first.reports()))
+        self.budget.spent += first.size * len(self._ahead[-1].ratios)
+        self._swings.append((end, first.swing))
+        if twin:
+            twin.catch_up(end)
+            self._swings.append((end, twin.swing))
+            if np.abs(first.errors - twin.errors).max() > _PARTED * first.swing**0.5 > 0:
+                self.chaotic_from = min(self.chaotic_from, end)
 
     @property
     def swing(self) -> float:
@@ -146,7 +164,7 @@ class StandIn:
         added = [box for one in reports[cut:] for box in self.tree.split(one.box, one.worst_axis)]
         nodes = self._replace(estimate, added, removed)
         if lasts:
-            self.groups.append(nodes)
+            self._finer.append(nodes)
             self._replaced.update(removed)
         return replace(estimate, reports=reports[:cut] + nodes.reports())
 
