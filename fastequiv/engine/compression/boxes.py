@@ -1,7 +1,7 @@
 """Boxes of a space, each with a grid of nodes that integrates polynomials over its coordinates."""
 
 import threading
-from functools import cache, cached_property
+from functools import cached_property
 from typing import Any
 from weakref import WeakKeyDictionary
 
@@ -10,29 +10,13 @@ import numpy as np
 from fastequiv import threads
 from fastequiv.checks import Floats
 from fastequiv.engine.batch import Batch
+from fastequiv.engine.compression.polynomials import chebyshev
 from fastequiv.engine.compression.spaces import GeneralSpace, LinearSpace, Space
 from fastequiv.engine.problem_batch import ProblemBatch
 
 _PARTS = 4
 _AT_ONCE = 1 << 13  # coordinates whose polynomials stay in the cache
 _KEPT_PER_COORDINATE = 8  # indices, of four bytes each, in the boxes that a tree remembers
-
-
-@cache
-def _grid(order: int) -> tuple[Floats, Floats]:
-    """Chebyshev points, and the matrix from values there to coefficients. The points include the
-    ends, so that no kink can hide outside them."""
-    points = -np.cos(np.linspace(0, np.pi, order))
-    return points, np.linalg.inv(_chebyshev(points, order).T)
-
-
-def _chebyshev(positions: Floats, order: int) -> Floats:
-    rows, twice = np.ones((order, len(positions))), 2 * positions
-    rows[1:2] = positions
-    for degree in range(2, order):
-        np.multiply(twice, rows[degree - 1], out=rows[degree])
-        rows[degree] -= rows[degree - 2]
-    return rows
 
 
 class Box:
@@ -44,22 +28,17 @@ class Box:
         self.weight = float(space.unit_weights[members].sum())
         values = [axis.values[members] for axis in space.axes]
         self.ends = [(float(own.min()), float(own.max())) for own in values]
-        count = int(np.prod([axis.order for axis in space.axes]))
-        if len(members) <= count:
-            spare = (0, 0), (0, count - len(members))
+        grid = space.grid
+        if len(members) <= grid.size:
+            spare = (0, 0), (0, grid.size - len(members))
             self.points = np.pad(values, spare, "edge")
             self.weights = np.pad(space.weights(members), spare)
             self.mass = np.zeros(len(self.weights))
             return
-        grids = [
-            axis.at(_grid(axis.order)[0], *ends)
-            for axis, ends in zip(space.axes, self.ends, strict=True)
-        ]
-        self.points = np.reshape(np.meshgrid(*grids, indexing="ij"), (len(grids), count))
+        each = zip(space.axes, grid.positions, self.ends, strict=True)
+        self.points = np.array([axis.at(positions, *ends) for axis, positions, ends in each])
         moments, self.mass = self._moments(space, values)
-        for index, axis in enumerate(space.axes, 1):
-            moments = _along(index, _grid(axis.order)[1].T, moments)
-        self.weights = moments.reshape(-1, count)
+        self.weights = moments.reshape(-1, grid.size) @ grid.to_coefficients.T
 
     def _moments(self, space: Space, values: list[Floats]) -> tuple[Floats, Floats]:
         moments: Any = 0.0
@@ -69,37 +48,13 @@ class Box:
             terms = space.weights(self.members[part])
             mass += np.abs(terms).sum(axis=1)
             *others, last = (
-                _chebyshev(axis.positions(own[part], *ends), axis.order)
+                chebyshev(axis.positions(own[part], *ends), axis.order)
                 for axis, own, ends in zip(space.axes, values, self.ends, strict=True)
             )
             for polynomials in others:
                 terms = terms[..., None, :] * polynomials
             moments += (terms.reshape(-1, last.shape[1]) @ last.T).reshape(*terms.shape[:-1], -1)
         return moments, mass
-
-
-def _along(index: int, matrix: Floats, array: Floats) -> Floats:
-    return np.moveaxis(np.moveaxis(array, index, -1) @ matrix.T, -1, index)
-
-
-def interpolation_errors(space: Space, values: Floats) -> Floats:
-    """From values by box, layer and point: how far each polynomial may be off, along each axis.
-
-    That is the last coefficient, and what the two before it would lead one to expect for it; and
-    several times that if they do not decay, since the rest then add up.
-    """
-    orders = [axis.order for axis in space.axes]
-    coefficients = values.reshape(*values.shape[:2], *orders)
-    for index, order in enumerate(orders, 2):
-        coefficients = _along(index, _grid(order)[1], coefficients)
-    errors = np.zeros((*values.shape[:2], len(orders)))
-    for index, order in enumerate(orders):
-        if order > 1:
-            by_degree = np.moveaxis(np.abs(coefficients), index + 2, 0)[-3:]
-            third, second, last = by_degree.reshape(3, *values.shape[:2], -1).sum(axis=-1)
-            decay = second / np.maximum(third, second + 1e-300)
-            errors[..., index] = (last + second * decay) * (1.5 + 3 * decay**2)
-    return errors
 
 
 class Tree:
@@ -120,6 +75,17 @@ class Tree:
             curvature = space.curvature[members]
             parts = int(min((np.log2(curvature.max()) - np.log2(curvature.min())) / 2 + 1, 32))
         return self._cut(members, index, parts)
+
+    @cached_property
+    def scouts(self) -> Box:
+        """A few real coordinates, drawn by weight, whose bursts are the ones that would count.
+        They add nothing to the loss."""
+        weights, count = self.space.unit_weights.cumsum(), self.space.grid.size
+        box = Box(
+            self.space, np.searchsorted(weights, (np.arange(count) + 0.5) / count * weights[-1])
+        )
+        box.weights[:] = box.weight = 0.0
+        return box
 
     def first_boxes(self) -> list[Box]:
         with self._lock:

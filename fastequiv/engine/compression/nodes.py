@@ -1,18 +1,20 @@
 """Steps the nodes of some boxes, and tells how well they stand for their coordinates."""
 
 from dataclasses import replace
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
+from numpy.typing import NDArray
 
 from fastequiv.checks import Floats
 from fastequiv.engine.batch import Batch
-from fastequiv.engine.compression.boxes import Box, interpolation_errors
+from fastequiv.engine.compression.boxes import Box
 from fastequiv.engine.compression.spaces import Space
 from fastequiv.engine.problem_batch import ProblemBatch
 from fastequiv.engine.stepping import advance_to, skim_to, start_run
 
 _KINK = 0.02  # about how far a polynomial misses (x − a)₊², over the square of the box's width
+_ROUGH = 3  # a user's rule may have corners anywhere
 _STILL = 2.0**-30  # a move smaller than this part of x may be rounding
 
 
@@ -22,7 +24,7 @@ class Report(NamedTuple):
     box: Box
     error: float  # how far its part of the ratio may be off, bursts aside
     worst_axis: int
-    is_on_its_way: bool  # none of its nodes has stopped or turned round
+    clearance: float  # its nodes' least squared error; 0 once one has stopped or turned round
     reach: float  # their largest squared error
 
 
@@ -82,31 +84,28 @@ class Nodes:
 
     def reports(self) -> list[Report]:
         """On each of the added boxes, over the last stretch."""
-        count, errors = len(self.boxes), self._errors_by_axis()
-        is_moving = np.abs(self.errors - self._before) > _STILL * (
-            np.abs(self.errors) + self._optimum
-        )
-        is_on_its_way = (is_moving & ~self._has_turned).reshape(self._shape[0], -1).all(axis=1)
-        extremes = self.errors if self._extremes is None else self._extremes
-        reach = (
-            (extremes**2).reshape(-1, self._shape[0], self.size // self._shape[0]).max(axis=(0, 2))
-        )
-        columns = errors.sum(axis=1), errors.argmax(axis=1), is_on_its_way[:count], reach[:count]
+        before, after, has_turned = map(self._by_box, (self._before, self.errors, self._has_turned))
+        errors = self._errors_by_axis(before, after)
+        is_moving = np.abs(after - before) > _STILL * (np.abs(after) + self._optimum)
+        least, greatest = after.min(axis=(1, 2)), after.max(axis=(1, 2))
+        clearance = np.maximum(np.maximum(least, -greatest), 0) ** 2
+        clearance *= (is_moving & ~has_turned).all(axis=(1, 2))
+        farthest = self.errors if self._extremes is None else np.abs(self._extremes).max(axis=0)
+        reach = self._by_box(farthest).max(axis=(1, 2)) ** 2
+        columns = errors.sum(axis=1), errors.argmax(axis=1), clearance, reach
         return list(map(Report, self.boxes, *(column.tolist() for column in columns)))
 
-    def _errors_by_axis(self) -> Floats:
-        ends = np.reshape([self._before, self.errors], (2, *self._shape))[:, : len(self.boxes)]
-        errors = interpolation_errors(self.space, ends.reshape(-1, *ends.shape[2:]) ** 2)
-        errors = errors.reshape(*ends.shape[:3], -1).max(axis=0)
-        if self._extremes is not None:
-            errors += self._unseen_kinks(ends)
-        return (errors * self._mass[..., None]).sum(axis=1)  # type: ignore[no-any-return]
+    def _by_box(self, values: NDArray[Any]) -> NDArray[Any]:
+        """By added box, layer and point."""
+        return values.reshape(self._shape)[: len(self.boxes)]
 
-    def _unseen_kinks(self, ends: Floats) -> Floats:
-        """All of a narrow box may have come to a stop between two looks."""
-        grids = ends.reshape(*ends.shape[:3], *(axis.order for axis in self.space.axes))
-        level, errors = np.abs(ends[1]).min(axis=-1), []
-        for axis in range(3, grids.ndim):
-            before, after = np.ptp(grids, axis=axis).reshape(*ends.shape[:3], -1).max(axis=-1)
-            errors.append(np.where(after < before / 2, _KINK * before * (before + 2 * level), 0))
-        return np.stack(errors, axis=-1)
+    def _errors_by_axis(self, before: Floats, after: Floats) -> Floats:
+        grid, ends = self.space.grid, np.array([before, after])
+        errors = grid.errors(ends**2).max(axis=0)
+        if self._extremes is not None:
+            # All of a narrow box may have come to a stop between the two looks.
+            (wide, narrow), level = grid.spreads(ends), np.abs(after).min(axis=-1, keepdims=True)
+            errors += (narrow < wide / 2) * _KINK * wide * (wide + 2 * level)
+        if self.batch.optimizer.rule is None:
+            errors *= _ROUGH
+        return (errors * self._mass[..., None]).sum(axis=1)  # type: ignore[no-any-return]

@@ -7,6 +7,7 @@ from typing import Literal
 import numpy as np
 
 from fastequiv.checks import Floats, Integers
+from fastequiv.engine.compression.polynomials import Grid, grid_of
 from fastequiv.engine.problem_batch import ProblemBatch
 
 
@@ -44,6 +45,10 @@ class Space(ABC):
         self.curvature, self.start = problem.curvature[0], problem.start[0]
         self.optimum = None if problem.optimum is None else problem.optimum[0]
         self.unit_weights = problem.weights
+
+    @property
+    def grid(self) -> Grid:
+        return grid_of(tuple(axis.order for axis in self.axes))
 
     @abstractmethod
     def weights(self, members: Integers | slice) -> Floats:

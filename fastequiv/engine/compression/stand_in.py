@@ -19,6 +19,7 @@ Tolerance = Callable[[Floats], Floats]
 
 _SAFETY = 2
 _AIM = 30  # by how much one refinement tries to cut the error, at most
+_CLEAR = 16  # swings away from the optimum, at which a box is still on its way
 _LEAD = 1.25
 _PARTED = 0.01  # of a swing
 _LEAST_DRAWS = 256
@@ -66,6 +67,7 @@ class StandIn:
             run = replace(run, optimizer=held)
         self.run, self.tree = run, tree_for(run)
         boxes, is_linear = self.tree.first_boxes(), run.optimizer.linear_rule
+        boxes = boxes if is_linear else [*boxes, self.tree.scouts]
         self.first = Nodes(run, self.tree.space, boxes, [])
         # Around an optimum other than 0, torch's rounding sets off bursts sooner.
         has_twin = (has_twin or run.problems.optimum is not None) and not is_linear
@@ -90,7 +92,8 @@ class StandIn:
             reports += nodes.reports()
             self._swings.append((self.step, nodes.swing))
             self.budget.spent += nodes.size * len(estimate.ratios) + costs.OF_A_LOOK
-        return replace(estimate, reports=[one for one in reports if one.box not in self._replaced])
+        live = [one for one in reports if one.box.weight and one.box not in self._replaced]
+        return replace(estimate, reports=live)
 
     def _look_ahead(self) -> None:
         first, twin, end = self.first, self._twin, next(self._ends)
@@ -106,13 +109,19 @@ class StandIn:
     @property
     def swing(self) -> float:
         """The most by which turning round has lately moved a node's squared error."""
-        return float(np.max([swing for _, swing in self._swings]))
+        seen = float(np.max([swing for _, swing in self._swings]))
+        optimizer = self.run.optimizer
+        if optimizer.linear_rule or not (optimizer.forgets or optimizer.schedule):
+            return seen
+        # A rare coordinate may burst where no node does, by about the run's mean step.
+        return max(seen, 1 / (self.run.problems.total_weight * self.step**2))
 
     def bursts(self, estimate: Estimate) -> float:
         """A coordinate that has arrived may be anywhere that a node has swung to. More nodes do
         not lessen this error, but a sample does."""
-        weight = sum(report.box.weight for report in estimate.reports if not report.is_on_its_way)
-        return _SAFETY * weight * self.swing + (estimate.sample.error if estimate.sample else 0)
+        swing = self.swing
+        weight = sum(one.box.weight for one in estimate.reports if one.clearance <= _CLEAR * swing)
+        return _SAFETY * weight * swing + (estimate.sample.error if estimate.sample else 0)
 
     def settle(
         self, estimate: Estimate, tolerance: Tolerance, counts_bursts: bool, lasts: bool = True
