@@ -37,7 +37,9 @@ class Schedule:
         moving = end if self.end is None else min(end, max(begin, self.end) + 1)
         factors = np.empty(end - begin)
         if moving > begin:
-            factors[: moving - begin] = self.shape(np.arange(begin, moving, dtype=np.float64))
+            first = begin if self.end is None else min(begin, self.end)
+            updates = np.arange(first, first + moving - begin, dtype=np.float64)
+            factors[: moving - begin] = self.shape(updates)
             factors[moving - begin :] = factors[moving - begin - 1]
         return factors
 

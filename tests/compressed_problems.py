@@ -169,6 +169,24 @@ def trial(seed, size=2000, steps=2000):
     return wrong, tally
 
 
+def curve_error(seed, size=6000, steps=2000):
+    """The largest relative error of a curve, until the last bits of the start begin to show."""
+    problem, optimizer, _, options = question(seed, size, steps)
+    nudged = fe.Quadratic(
+        problem.curvature,
+        problem.x0 + problem.start * 2.0**-45,
+        problem.optimum,
+        multiplicity=problem.multiplicity,
+    )
+    found, stepped, other = (
+        fe.loss_curve(one, optimizer, options["max_steps"] // 2, method=method)
+        for one, method in ((problem, "auto"), (problem, "step"), (nudged, "step"))
+    )
+    with np.errstate(all="ignore"):
+        is_calm = np.logical_and.accumulate(np.abs(other / stepped - 1) < 1e-11)
+    return np.abs(found[is_calm] / stepped[is_calm] - 1).max()
+
+
 if __name__ == "__main__":
     count, as_shipped = int(sys.argv[1]), "--as-shipped" in sys.argv
     failures, total = [], Counter()

@@ -112,7 +112,7 @@ def test_a_late_divergence_and_a_floor_are_those_of_stepping():
             for method in ("auto", "step")
         )
         assert found.status == stepped.status != "reached"
-        assert found.floor == pytest.approx(stepped.floor, rel=1e-5)
+        assert (found.floor or 0) == pytest.approx(stepped.floor or 0, rel=1e-5)
 
 
 @pytest.mark.parametrize("steps", [40_000, [0, 7, 40_000, 12_345, 30_000]], ids=["all", "chosen"])

@@ -12,7 +12,7 @@ from fastequiv.engine.compression.stand_in import Estimate, StandIn
 
 _ACCURACY = 1e-8
 _MOST_CHAOS = 1e-4  # the part of the loss beyond which bursts are the curve, and not noise on it
-_FEW = 8  # steps in a stretch that are worth settling one by one
+_FEW = 4  # steps that are worth settling one by one
 
 
 def curve(run: Batch, steps: Integers | None) -> Floats:
@@ -22,7 +22,7 @@ def curve(run: Batch, steps: Integers | None) -> Floats:
     if last < 4 * costs.least_steps(run.problems.size):
         return stepping.curve(run, last if steps is None else steps)
     found = np.ones(last + 1 if steps is None else len(steps))
-    stand_in, unsettled = StandIn(run, last, goes_on=True, has_twin=True), 0
+    stand_in, unsettled = StandIn(run, last, goes_on=True, for_curve=True), 0
     with np.errstate(all="ignore"):
         while stand_in.step < last:
             estimate = stand_in.advance()
@@ -32,7 +32,7 @@ def curve(run: Batch, steps: Integers | None) -> Floats:
             else:
                 places = slice(*np.searchsorted(steps, [begin, end], side="right"))
                 wanted = steps[places] - begin - 1
-            if not settle(stand_in, estimate, wanted):
+            if len(wanted) and not settle(stand_in, estimate, wanted if len(found) <= _FEW else None):
                 unsettled = places.stop
             found[places] = estimate.ratios[wanted]
     if unsettled:
@@ -41,10 +41,10 @@ def curve(run: Batch, steps: Integers | None) -> Floats:
     return found
 
 
-def settle(stand_in: StandIn, estimate: Estimate, wanted: Integers) -> bool:
-    """Makes these of the estimate's ratios accurate, as far as chaos allows."""
+def settle(stand_in: StandIn, estimate: Estimate, wanted: Integers | None) -> bool:
+    """Makes these of the estimate's ratios accurate, or all, as far as chaos allows."""
     tolerance = partial(_tolerance, stand_in)
-    if len(wanted) > _FEW:
+    if wanted is None:
         return stand_in.settle(estimate, tolerance, counts_bursts=False)
     parts = (estimate.part(step, step) for step in wanted.tolist())
     return all(stand_in.settle(part, tolerance, counts_bursts=False, lasts=False) for part in parts)

@@ -23,6 +23,7 @@ class Report(NamedTuple):
 
     box: Box
     error: float  # how far its part of the ratio may be off, bursts aside
+    raw_error: float  # the same before any discount
     worst_axis: int
     clearance: float  # its nodes' least squared error; 0 once one has stopped or turned round
     reach: float  # their largest squared error
@@ -50,6 +51,7 @@ class Nodes:
         self._before = self.errors = self._run.errors().copy()
         self._has_turned = np.zeros(self.size, np.bool_)
         self._optimum = run.problems.farthest_optimum
+        self.discount = 1.0
         self.swing = 0.0  # the most by which turning round moved a node's squared error
 
     def advance(self, end: int) -> Floats:
@@ -92,7 +94,8 @@ class Nodes:
         clearance *= (is_moving & ~has_turned).all(axis=(1, 2))
         farthest = self.errors if self._extremes is None else np.abs(self._extremes).max(axis=0)
         reach = self._by_box(farthest).max(axis=(1, 2)) ** 2
-        columns = errors.sum(axis=1), errors.argmax(axis=1), clearance, reach
+        total = errors.sum(axis=1)
+        columns = self.discount * total, total, errors.argmax(axis=1), clearance, reach
         return list(map(Report, self.boxes, *(column.tolist() for column in columns)))
 
     def _by_box(self, values: NDArray[Any]) -> NDArray[Any]:

@@ -20,6 +20,7 @@ Tolerance = Callable[[Floats], Floats]
 _SAFETY = 2
 _AIM = 30  # by how much one refinement tries to cut the error, at most
 _CLEAR = 16  # swings away from the optimum, at which a box is still on its way
+_LEARNING_SAFETY, _MOST_DISCOUNT = 2, 1e-3
 _LEAD = 1.25
 _PARTED = 0.01  # of a swing
 _LEAST_DRAWS = 256
@@ -60,8 +61,12 @@ class Estimate:
 class StandIn:
     """Its first nodes run some way ahead, since a coordinate may burst before any node does."""
 
-    def __init__(self, run: Batch, last_step: int, goes_on: bool, has_twin: bool = False) -> None:
-        """`goes_on` says that a run of all coordinates would have to reach `last_step`."""
+    def __init__(self, run: Batch, last_step: int, goes_on: bool, for_curve: bool = False) -> None:
+        """`goes_on` says that a run of all coordinates would have to reach `last_step`.
+
+        Estimates of error are far too high, which is cheap at one crossing but not along a whole
+        curve. `for_curve` lowers them by what refining is seen to change.
+        """
         if schedule := run.optimizer.rate_schedule:
             held = run.optimizer.replace(schedule=schedule.held_from(last_step - 1))
             run = replace(run, optimizer=held)
@@ -70,8 +75,9 @@ class StandIn:
         boxes = boxes if is_linear else [*boxes, self.tree.scouts]
         self.first = Nodes(run, self.tree.space, boxes, [])
         # Around an optimum other than 0, torch's rounding sets off bursts sooner.
-        has_twin = (has_twin or run.problems.optimum is not None) and not is_linear
+        has_twin = (for_curve or run.problems.optimum is not None) and not is_linear
         self._twin = Nodes(run, self.tree.space, boxes, [], twin=True) if has_twin else None
+        self.learns = for_curve
         self.chaotic_from = FOREVER  # when a node and its twin had parted
         self.step, self.budget = 0, costs.Budget(run.problems.size, last_step if goes_on else 0)
         self._ends, self._lead = _stretches(last_step), 1.0 if is_linear else _LEAD
@@ -171,7 +177,12 @@ class StandIn:
         ):
             return None
         added = [box for one in reports[cut:] for box in self.tree.split(one.box, one.worst_axis)]
+        before = estimate.ratios.copy()
         nodes = self._replace(estimate, added, removed)
+        if lasts and self.learns:
+            claimed = sum(report.raw_error for report in reports[cut:])
+            seen = _LEARNING_SAFETY * np.abs(estimate.ratios - before).max() / claimed
+            nodes.discount = float(np.clip(seen, _MOST_DISCOUNT, 1))
         if lasts:
             self._finer.append(nodes)
             self._replaced.update(removed)
