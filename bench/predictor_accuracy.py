@@ -5,8 +5,8 @@ import sys
 import numpy as np
 
 import fastequiv as fe
-from fastequiv.prediction import METHODS
 
+METHODS = ("steady", "startup", "curvature", "fit")
 PLAIN, HEAVY = fe.SGD(lr=0.1), fe.SGD(lr=0.1, momentum=0.9)
 SEED = 90_417
 

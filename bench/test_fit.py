@@ -1,7 +1,7 @@
 """Predictions from a run
 
 `fit_loss_curve` on a log that is already in memory, followed by one prediction with its range. Then
-the `curvature` predictor on many cells at once, as a sweep calls it.
+a sweep with the `curvature` predictor, which includes finding each cell's `t0`.
 """
 
 import numpy as np
@@ -10,8 +10,6 @@ import pytest
 import fastequiv as fe
 from bench.tools.table import power
 from bench.workloads import case
-from fastequiv.engine.native import settings_of
-from fastequiv.predictors.curvature import by_curvature
 
 PLAIN, HEAVY = fe.SGD(lr=0.1), fe.SGD(lr=0.1, momentum=0.9)
 
@@ -36,10 +34,11 @@ def test_fit(measure, name, noise, rows):
 
 @pytest.mark.parametrize("name", ["SGD", "momentum"])
 def test_curvature(measure, name):
-    t0 = np.arange(10**6) + 1000
-    settings = settings_of(PLAIN if name == "SGD" else HEAVY)
+    optimizer, q = PLAIN if name == "SGD" else HEAVY, np.geomspace(1e-6, 0.5, 10**6)
+    question = {"over": {"q": q}, "reference": optimizer, "methods": "curvature"}
     measure(
-        f"Curvature, {power(len(t0))} different runs of {name}",
-        lambda: by_curvature(t0, settings, settings, np.array([0.01]), "sustained"),
-        expected=t0,  # an optimizer against itself
+        f"Curvature, {power(len(q))} different runs of {name}",
+        lambda: fe.sweep(fe.Quadratic(1e-6), optimizer, **question),
+        answer=lambda table: (table["curvature"] / table["t0"]).to_numpy(float),
+        expected=np.ones(len(q)),  # an optimizer against itself
     )

@@ -38,7 +38,9 @@ def axes(cells):
 
 def validity_map(cells):
     family, options = fe.families.two_directions, {"reference": "same_lr", "max_steps": HORIZON}
-    return fe.sweep(family, fe.SGD(), q=Q, over=axes(cells), **options)
+    return fe.sweep(
+        family, fe.SGD(), q=Q, over=axes(cells), methods=["steady", "startup"], **options
+    )
 
 
 def predictions(t0, momentum):

@@ -1,31 +1,42 @@
 """Predicted against true step counts, for one pair of optimizers."""
 
-import math
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
 
-from fastequiv import checks
+from fastequiv import checks, predictors
 from fastequiv.checks import InputError
-from fastequiv.counts import Steps, encoded
+from fastequiv.counts import Steps, decoded, encoded
 from fastequiv.display import Table, Tabular, count, percent
 from fastequiv.endpoints import ENDPOINTS, Endpoint, Endpoints
 from fastequiv.engine import Batch, RunOptions, answer
 from fastequiv.measure import fractions_for
-from fastequiv.optimizers import Optimizer, check_optimizer
-from fastequiv.prediction import METHODS, check_method, curvature_prediction, fit_prediction
-from fastequiv.predictors.clocks.convert import Converter
-from fastequiv.predictors.curvature import curvature_applies
+from fastequiv.optimizers import Optimizer, OptimizerColumns, check_optimizer
+from fastequiv.predictors import OneProblem, Questions
 from fastequiv.problems import Quadratic
 from fastequiv.progress import shows_progress
-from fastequiv.verdicts import VERDICTS, Bounds, Verdict, relative_errors
+from fastequiv.verdicts import VERDICTS, Bounds, Verdict, trusted
 
 
 @dataclass(frozen=True, repr=False)
 class Comparison(Tabular):
-    """`predicted`, `error` and `verdict` have an entry for each method, None where it has none."""
+    """What `compare` found.
+
+    Attributes:
+        problem: The quadratic that both optimizers ran on.
+        reference: The optimizer that was predicted from.
+        optimizer: The optimizer that was predicted for.
+        batch_size: The number of examples in a gradient, or None without noise.
+        endpoint: What `t0`, `observed` and the predictions count to.
+        reference_run: The reference's endpoints.
+        run: The other optimizer's endpoints.
+        predicted: By predictor, the count, `NEVER`, or None for no prediction.
+        error: By predictor, `|predicted − observed|/observed`. It is None if a count is missing
+            or an endpoint is sensitive.
+        verdict: By predictor, whether it holds; None where the error is.
+    """
 
     problem: Quadratic
     reference: Optimizer
@@ -102,14 +113,6 @@ def choose_endpoint(
     return "sustained"
 
 
-def choose_methods(methods: str | Sequence[str] | None, curvature: bool = False) -> tuple[str, ...]:
-    """By default both clocks, and `curvature` where it applies."""
-    if methods is None:
-        return ("steady", "startup", "curvature") if curvature else ("steady", "startup")
-    names = methods if isinstance(methods, list | tuple) else [methods]
-    return tuple(dict.fromkeys(checks.choice("methods", name, METHODS) for name in names))
-
-
 @shows_progress("steps")
 def compare(
     problem: Quadratic,
@@ -128,8 +131,30 @@ def compare(
     seed: int = 0,
 ) -> Comparison:
     """Runs both optimizers down to `q`, predicts the second's steps from the first's, and judges
-    each prediction by its relative error. `methods` are those of `predict_steps`: by default both
-    clocks, and "curvature" for SGD at a constant rate. The rest are the arguments of `steps_to`.
+    each prediction by its relative error.
+
+    Args:
+        problem: The quadratic to run on.
+        reference: The optimizer to predict from.
+        optimizer: The optimizer to predict for.
+        q: The fraction of the initial loss to reach.
+        target: The loss to reach, instead of `q`.
+        endpoint: "first" or "sustained", for both runs. By default it is "sustained" if both
+            optimizers are linear.
+        methods: The predictors, named as in `predict_steps`. By default they are both clocks, and
+            "curvature" for SGD at a constant rate.
+        holds: The relative error up to which a prediction holds.
+        fails: The relative error from which it fails.
+        max_steps: The horizon of each run.
+        batch_size: The number of examples in a gradient, for a problem with noise.
+        replicas: The number of runs to average, where noise is sampled.
+        seed: The seed of sampled noise.
+
+    Returns:
+        Both runs, and each prediction with its error and verdict.
+
+    Raises:
+        ValueError: If a value is bad, or a predictor that was named does not apply.
 
     >>> import fastequiv as fe
     >>> p = fe.Quadratic.from_shares([0.001, 0.5], [0.02, 0.98])
@@ -142,9 +167,7 @@ def compare(
         check_optimizer(name, member)
     endpoint = choose_endpoint(endpoint, pair.values(), max_steps)
     bounds = Bounds(holds, fails)
-    names = choose_methods(methods, curvature_applies(reference, optimizer))
-    for name in names:
-        check_method(name, reference, optimizer)
+    chosen = predictors.choose(methods, [(reference, optimizer)])
     options = RunOptions(max_steps, endpoint == "sustained", "auto", batch_size, replicas, seed)
     for name, member in pair.items():
         options.check(problem, member, name)
@@ -153,29 +176,32 @@ def compare(
         raise InputError(f"compare takes one q or target, got {len(fractions)}; sweep takes many")
 
     batches = [Batch.of(problem, member, options, fractions) for member in pair.values()]
-    runs = [answer(batch).row(0, batch) for batch in batches]
-    t0, observed = (getattr(run, endpoint) for run in runs)
-    converter = Converter(problem)
-
-    def predict(method: str) -> Steps | None:
-        question = t0, reference, optimizer, runs[0].q, endpoint
-        if method == "curvature":
-            return curvature_prediction(*question)
-        if method == "fit":
-            return fit_prediction(problem, *question, options.batch_size)
-        return converter.convert(t0, reference, optimizer, method)
-
-    predicted = {name: None if t0 is None else predict(name) for name in names}
-    sensitive = any(getattr(run, f"{endpoint}_sensitive") for run in runs)
-    errors = relative_errors(
-        np.array([encoded(steps) for steps in predicted.values()], np.int64),
-        np.full(len(names), encoded(None if sensitive else observed)),
+    theirs, ours = (answer(batch) for batch in batches)
+    questions = Questions(
+        theirs[endpoint],
+        OptimizerColumns(reference),
+        OptimizerColumns(optimizer),
+        endpoint,
+        fractions,
+        OneProblem(problem),
+        None if options.batch_size is None else np.array([options.batch_size]),
     )
-    codes = bounds.verdicts(errors)
+    predicted = {one.name: decoded(predictors.predict(one, questions)[0]) for one in chosen}
+    errors, codes = bounds.judge(
+        np.array([encoded(steps) for steps in predicted.values()], np.int64),
+        ours[endpoint],
+        trusted(theirs, ours, endpoint),
+    )
+    rows = list(zip(predicted, errors.tolist(), codes.tolist(), strict=True))
     return Comparison(
-        *(problem, reference, optimizer, options.batch_size, endpoint, runs[0], runs[1], predicted),
-        error={
-            n: None if math.isnan(e) else e for n, e in zip(names, errors.tolist(), strict=True)
-        },
-        verdict={n: None if c < 0 else VERDICTS[c] for n, c in zip(names, codes, strict=True)},
+        problem=problem,
+        reference=reference,
+        optimizer=optimizer,
+        batch_size=options.batch_size,
+        endpoint=endpoint,
+        reference_run=theirs.row(0, batches[0]),
+        run=ours.row(0, batches[1]),
+        predicted=predicted,
+        error={name: None if code < 0 else error for name, error, code in rows},
+        verdict={name: None if code < 0 else VERDICTS[code] for name, _, code in rows},
     )

@@ -1,6 +1,12 @@
 """Step counts that may be absent or infinite, in arrays and as users see them."""
 
 import math
+from collections.abc import Sequence
+
+import numpy as np
+from numpy.typing import NDArray
+
+from fastequiv.checks import Integers
 
 Steps = int | float  # a count, or NEVER
 NEVER = math.inf
@@ -18,8 +24,28 @@ def encoded(steps: Steps | None) -> int:
     return ABSENT if steps is None or steps >= FOREVER else int(steps)
 
 
+def column(steps: Sequence[Steps | None]) -> Integers:
+    """Predictions as an array. A single call may predict a count that is too large for int64, so
+    an array with such a count holds Python's integers."""
+    codes = [one if one and FOREVER < one < NEVER else encoded(one) for one in steps]
+    return np.array(codes, object if max(codes) > FOREVER else np.int64)
+
+
+def storable(codes: Integers) -> Integers:
+    """A `column` in int64, without the counts that are too large for that."""
+    if codes.dtype == object:
+        codes = np.where(codes > FOREVER, ABSENT, codes)
+    return codes.astype(np.int64, copy=False)
+
+
 def decoded(code: int) -> Steps | None:
-    return NEVER if code == FOREVER else finite(code)
+    if code == FOREVER:
+        return NEVER
+    return None if code < 0 else int(code)
+
+
+def not_finite(codes: Integers) -> NDArray[np.bool_]:
+    return np.logical_or(codes < 0, codes == FOREVER)
 
 
 def finite(code: int) -> int | None:

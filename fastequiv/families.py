@@ -3,7 +3,7 @@
 import numpy as np
 
 from fastequiv import checks
-from fastequiv.checks import POSITIVE, UNIT
+from fastequiv.checks import POSITIVE, UNIT, Floats
 from fastequiv.problems import Quadratic
 
 __all__ = ["log_spaced", "power_law", "two_directions"]
@@ -14,8 +14,15 @@ def two_directions(
 ) -> Quadratic:
     """The study's problem: a direction of curvature `slow` holds the share `alpha` of the loss."""
     alpha = checks.number("alpha", alpha, UNIT)
-    curvature = checks.number("slow", slow, POSITIVE), checks.number("fast", fast, POSITIVE)
-    return Quadratic.from_shares(curvature, [alpha, 1 - alpha], grad_norm=grad_norm)
+    slow, fast = checks.number("slow", slow, POSITIVE), checks.number("fast", fast, POSITIVE)
+    return Quadratic.from_shares(*two_curvatures_and_shares(alpha, slow, fast), grad_norm=grad_norm)
+
+
+def two_curvatures_and_shares(
+    alpha: Floats | float, slow: Floats | float, fast: Floats | float
+) -> tuple[Floats, Floats]:
+    """Those of `two_directions`, or for arrays of one length, a row for each problem."""
+    return np.array([slow, fast]).T, np.array([alpha, 1 - alpha]).T
 
 
 def power_law(

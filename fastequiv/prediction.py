@@ -1,25 +1,22 @@
 """What the equivalent-time formulas say."""
 
+from collections.abc import Sequence
 from typing import overload
 
 import numpy as np
 from numpy.typing import ArrayLike
 
-from fastequiv import checks
+from fastequiv import checks, predictors
 from fastequiv.checks import FRACTION, Floats, InputError, Interval
-from fastequiv.counts import FOREVER, LAST_STEP, NEVER, Steps
+from fastequiv.counts import LAST_STEP, Steps, decoded
 from fastequiv.endpoints import ENDPOINTS, Endpoint
-from fastequiv.engine.native import settings_of
-from fastequiv.engine.options import check_reachable
-from fastequiv.measure import steps_to
-from fastequiv.optimizers import Optimizer, check_optimizer
-from fastequiv.predictors.clocks.catalogue import Coordinates
-from fastequiv.predictors.clocks.convert import CLOCKS, Converter
-from fastequiv.predictors.curvature import by_curvature, curvature_applies
+from fastequiv.engine import check_reachable
+from fastequiv.optimizers import Optimizer, OptimizerColumns, check_optimizer
+from fastequiv.predictors import PREDICTORS, OneProblem, Questions
+from fastequiv.predictors.clocks.catalogue import Coordinates, clock_of
 from fastequiv.problems import Quadratic
 from fastequiv.progress import shows_progress
 
-METHODS = (*CLOCKS, "curvature", "fit")
 _GRADIENT = Interval(1e-100, 1e100)
 
 
@@ -65,7 +62,8 @@ def equivalent_time(
     sizes = None if grad is None else _gradient_sizes(grad)
     ordered, places = np.unique(np.ones(1) if sizes is None else sizes, return_inverse=True)
     where = Coordinates(None if sizes is None else ordered)
-    clock = CLOCKS[checks.choice("method", method, CLOCKS)](optimizer, where)
+    steady = checks.choice("method", method, ("steady", "startup")) == "steady"
+    clock = clock_of(optimizer, lambda: where, steady)
     if clock is None:
         raise InputError(f"{optimizer} has no steady clock, since U/T has no positive limit")
     times = np.empty((len(counts), len(ordered)))
@@ -99,7 +97,7 @@ def predict_steps(
         method: "startup" matches the full clocks and "steady" their long-run slopes. Two more
             serve SGD at a constant rate: "curvature" solves the one direction on which the
             reference takes t0 steps, and "fit" the problem fitted to the reference's curve.
-            `fit_loss_curve` also gives a range.
+            `fit_loss_curve` also gives a range. `predictors.register` adds others.
         q: For "curvature" and "fit", the fraction of the loss reached at t0.
         problem: Gives an adaptive clock its gradients, and "fit" the reference's curve.
         grad: Instead of a problem, one gradient size for an adaptive clock.
@@ -111,87 +109,60 @@ def predict_steps(
         for no prediction. That is when there is no steady clock, a clock is chaotic or cannot be
         followed far enough, or no direction takes the reference t0 steps.
 
+    Raises:
+        ValueError: If the method does not apply to these optimizers, or lacks an argument.
+
     >>> import fastequiv as fe
     >>> fe.predict_steps(3466, fe.SGD(lr=0.1), fe.SGD(lr=0.1, momentum=0.9))
     356
     >>> fe.predict_steps(45, fe.SGD(lr=0.1), fe.SGD(lr=0.1, momentum=0.9), "curvature", q=0.01)
     44
     """
+    checks.choice("method", method, PREDICTORS)
+    questions = question(t0, reference, optimizer, q, problem, grad, losses, endpoint)
+    return predictions(questions, method)[method]
+
+
+def question(
+    t0: int,
+    reference: Optimizer,
+    optimizer: Optimizer,
+    q: float | None,
+    problem: Quadratic | None,
+    grad: float | None,
+    losses: ArrayLike | None,
+    endpoint: Endpoint,
+) -> Questions:
+    """The arguments of `predict_steps`, checked, as a batch of one."""
     t0 = checks.integer("t0", t0, 0, LAST_STEP)
     check_optimizer("reference", reference)
     check_optimizer("optimizer", optimizer)
-    check_method(checks.choice("method", method, METHODS), reference, optimizer)
     checks.choice("endpoint", endpoint, ENDPOINTS)
+    asked = Questions(
+        np.array([t0]), OptimizerColumns(reference), OptimizerColumns(optimizer), endpoint
+    )
     if q is not None:
-        q = checks.number("q", q, FRACTION)
+        asked.q = np.array([checks.number("q", q, FRACTION)])
+        check_reachable(asked.q, 1.0)
     if problem is not None:
         checks.instance("problem", problem, Quadratic, "fastequiv.Quadratic([0.001, 0.5])")
         if grad is not None:
             raise InputError("give problem or grad, not both: the problem has its own gradient")
+        asked.problems = OneProblem(problem)
     if grad is not None:
-        grad = float(_gradient_sizes(checks.number("grad", grad, checks.FINITE))[0])
-    if method in CLOCKS:
-        return Converter(problem, grad).convert(t0, reference, optimizer, method)
-    checks.integer("t0", t0, 1, LAST_STEP)
-    if method == "fit" and (losses is None) == (problem is None):
-        raise InputError("method='fit' needs either the reference's losses or a problem")
-    if method == "fit" and losses is not None:
-        return _from_losses(t0, reference, optimizer, losses, q, endpoint)
-    if q is None:
-        raise InputError(f"method={method!r} needs q, the fraction of the loss reached at t0")
-    check_reachable(np.array([q]), 1.0)
-    if method == "fit" and problem is not None:
-        return fit_prediction(problem, t0, reference, optimizer, q, endpoint)
-    return curvature_prediction(t0, reference, optimizer, q, endpoint)
+        asked.grad = float(_gradient_sizes(checks.number("grad", grad, checks.FINITE))[0])
+    if losses is not None:
+        asked.losses = checks.numbers("losses", losses, checks.FINITE)
+    return asked
 
 
-def check_method(method: str, reference: Optimizer, optimizer: Optimizer) -> None:
-    if method not in CLOCKS and not (reference.linear and optimizer.linear):
-        raise InputError(
-            f"method={method!r} needs SGD at a constant rate, with or without momentum, "
-            f"got {optimizer if reference.linear else reference}"
-        )
-
-
-def curvature_prediction(
-    t0: int, reference: Optimizer, optimizer: Optimizer, q: float, endpoint: Endpoint
-) -> Steps | None:
-    if not curvature_applies(reference, optimizer):
-        return None
-    pair = settings_of(reference), settings_of(optimizer)
-    [steps] = by_curvature(np.array([t0]), *pair, np.array([q]), endpoint).tolist()
-    return None if steps < 0 else NEVER if steps == FOREVER else steps
-
-
-def fit_prediction(
-    problem: Quadratic,
-    t0: int,
-    reference: Optimizer,
-    optimizer: Optimizer,
-    q: float,
-    endpoint: Endpoint,
-    batch_size: float | None = None,
-) -> int | None:
-    from fastequiv.predictors.fit.fit import fitted_problem
-
-    fitted = fitted_problem(problem, reference, t0, batch_size)
-    return None if fitted is None else getattr(steps_to(fitted, optimizer, q), endpoint)
-
-
-def _from_losses(
-    t0: int,
-    reference: Optimizer,
-    optimizer: Optimizer,
-    losses: ArrayLike,
-    q: float | None,
-    endpoint: Endpoint,
-) -> Steps | None:
-    from fastequiv.predictors.fit.fit import fit_loss_curve
-
-    curve = checks.numbers("losses", losses, checks.FINITE)
-    if len(curve) <= t0:
-        raise InputError(f"losses must cover steps 0 to t0 = {t0:,}, got {len(curve):,} values")
-    forecast = fit_loss_curve(curve[: t0 + 1], reference).predict(optimizer, q, endpoint=endpoint)
-    if forecast.refusal:
-        raise InputError(forecast.refusal)
-    return forecast.steps
+def predictions(asked: Questions, names: str | Sequence[str] | None) -> dict[str, Steps | None]:
+    """One question's answers by these predictors, or by the defaults that have what they need."""
+    found = {}
+    for predictor in predictors.choose(names, [(asked.reference.like, asked.optimizer.like)]):
+        lack = predictor.lack(asked)
+        if lack is None:
+            found[predictor.name] = decoded(predictor.predict(asked)[0])
+        elif names is not None:
+            raise InputError(f"method={predictor.name!r} {lack}")
+    return found

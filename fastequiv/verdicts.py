@@ -8,10 +8,16 @@ from numpy.typing import NDArray
 
 from fastequiv import checks
 from fastequiv.checks import NON_NEGATIVE, Floats, InputError, Integers
-from fastequiv.counts import FOREVER
+from fastequiv.counts import ABSENT, FOREVER
+from fastequiv.endpoints import Endpoint
+from fastequiv.engine import Outcomes
+
+Flags = NDArray[np.bool_]
 
 
 class Verdict(StrEnum):
+    """Whether a prediction's error is small, large, or in between."""
+
     HOLDS = "holds"
     BETWEEN = "between"
     FAILS = "fails"
@@ -37,15 +43,20 @@ class Bounds:
         if self.holds >= self.fails:
             raise InputError(f"holds must be below fails, got {self.holds} and {self.fails}")
 
-    def verdicts(self, errors: Floats) -> NDArray[np.int8]:
-        """Indices into VERDICTS, and -1 where the error is NaN."""
+    def judge(
+        self, predicted: Integers, observed: Integers, trusted: Flags | bool = True
+    ) -> tuple[Floats, NDArray[np.int8]]:
+        """Each prediction's relative error, and its verdict as an index into VERDICTS. They are NaN
+        and -1 where a count is absent or not `trusted`. The error of "never" is infinite."""
+        errors = np.abs(predicted - np.maximum(observed, 1)) / np.maximum(observed, 1)
+        errors[predicted == FOREVER] = np.inf
+        judged = (predicted != ABSENT) & (observed != ABSENT) & trusted
+        errors[~judged] = np.nan
         codes = (errors > self.holds).astype(np.int8) + (errors >= self.fails)
-        return np.where(np.isnan(errors), np.int8(-1), codes)
+        return errors, np.where(judged, codes, np.int8(-1))
 
 
-def relative_errors(predicted: Integers, observed: Integers) -> Floats:
-    """NaN where either count is missing (-1), and infinite for "never" (FOREVER)."""
-    errors = np.abs(predicted - np.maximum(observed, 1)) / np.maximum(observed, 1)
-    errors[predicted == FOREVER] = np.inf
-    errors[(predicted < 0) | (observed < 0)] = np.nan
-    return errors
+def trusted(reference: Outcomes, optimizer: Outcomes, endpoint: Endpoint) -> Flags:
+    """Where a verdict can rest on both runs' endpoints."""
+    sensitive = f"{endpoint}_sensitive"
+    return ~np.logical_or(reference[sensitive], optimizer[sensitive])

@@ -9,8 +9,8 @@ from hypothesis import strategies as st
 
 import fastequiv as fe
 from fastequiv import SGD, Quadratic, kernels
-from fastequiv.engine.native import settings_of
-from fastequiv.predictors.clocks.arrays import convert_linear
+from fastequiv.optimizers import OptimizerColumns
+from fastequiv.predictors import PREDICTORS, Questions
 
 from torch_cases import CASES
 
@@ -61,6 +61,7 @@ def test_a_clock_keeps_its_digits_near_momentum_one():
         (10**15 + 1, PLAIN, HEAVY, "steady", 10**14 + 1),
         (10**15, HEAVY, PLAIN, "startup", 10**16 - 89),  # 0.9^t is tiny, but it is not zero
         (10**15, HEAVY, HEAVY, "startup", 10**15),
+        (10**18, SGD(1), SGD(0.001), "startup", 10**21),
         (10**15, SGD(0.3), SGD(0.1), "startup", 3 * 10**15),
         (1000, PLAIN, SGD(0.1, weight_decay=0.01), "startup", fe.NEVER),
         (1000, PLAIN, SGD(0.1, 0.9, weight_decay=0.1), "startup", fe.NEVER),
@@ -113,9 +114,9 @@ def test_predictions_against_counting_up_in_fractions(t0, reference, optimizer):
 @given(typed_sgd(), typed_sgd(), st.sampled_from(["steady", "startup"]))
 def test_arrays_of_predictions_equal_single_ones(reference, optimizer, method):
     counts = np.array([*range(1, 40), 1000, 19560, 10**9, 10**15, 10**15 + 7])
-    columns = [settings_of(one).repeat(len(counts)) for one in (reference, optimizer)]
+    questions = Questions(counts, OptimizerColumns(reference), OptimizerColumns(optimizer), "first")
     expected = [fe.predict_steps(t0, reference, optimizer, method) for t0 in counts]
-    assert convert_linear(counts, *columns, method).tolist() == expected
+    assert PREDICTORS[method].predict(questions).tolist() == expected
 
 
 @pytest.mark.parametrize(

@@ -7,8 +7,8 @@ from hypothesis import strategies as st
 
 import fastequiv as fe
 from fastequiv.counts import FOREVER
-from fastequiv.engine.native import settings_of
-from fastequiv.predictors.curvature import by_curvature
+from fastequiv.optimizers import OptimizerColumns
+from fastequiv.predictors import PREDICTORS, Questions
 from fastequiv.predictors.fit.fit import fitted_problem
 from fastequiv.predictors.response import error_after, mean_swinging_loss, stability_edge
 
@@ -40,7 +40,7 @@ def random_cases(seed, count):
 @given(linear_optimizers, st.sampled_from([1e-9, 1e-3, 0.25, 0.9, 1.0, 1.2]))
 def test_the_closed_form_matches_the_kernels(optimizer, h):
     curvature = h / optimizer.lr
-    errors = error_after(settings_of(optimizer), np.array([curvature]), np.arange(60.0))
+    errors = error_after(optimizer, np.array([curvature]), np.arange(60.0))
     stepped = fe.loss_curve(fe.Quadratic(curvature), optimizer, 59)
     np.testing.assert_allclose(errors**2, stepped, rtol=1e-6, atol=1e-9)
 
@@ -74,8 +74,13 @@ def test_many_cells_agree_with_single_questions():
         for q in (0.01, 0.5)
     ]
     t0, references, others, q = zip(*cells, strict=True)
-    records = (np.concatenate([settings_of(o) for o in side]) for side in (references, others))
-    many = by_curvature(np.array(t0), *records, np.array(q), "sustained").tolist()
+    names = "lr", "momentum", "dampening", "nesterov", "weight_decay"
+    sides = (
+        OptimizerColumns(PLAIN, {n: np.array([getattr(o, n) for o in side], float) for n in names})
+        for side in (references, others)
+    )
+    questions = Questions(np.array(t0), *sides, "sustained", np.array(q))
+    many = PREDICTORS["curvature"].predict(questions).tolist()
     singles = [fe.predict_steps(*cell[:3], "curvature", q=cell[3]) for cell in cells]
     assert [{-1: None, FOREVER: fe.NEVER}.get(steps, steps) for steps in many] == singles
     assert {None, fe.NEVER} < set(singles)
@@ -216,7 +221,7 @@ def test_momentum_that_swings_within_a_bin():
 def test_the_mean_of_a_swinging_loss_matches_its_steps(curvature, rows, stride, nesterov):
     optimizer, steps = fe.SGD(0.04, 0.99, nesterov=nesterov), 50 + stride * np.arange(rows)
     arguments = (np.array([value], float) for value in (curvature, steps.mean(), rows, stride))
-    [mean] = mean_swinging_loss(settings_of(optimizer), *arguments)
+    [mean] = mean_swinging_loss(optimizer, *arguments)
     assume(not np.isnan(mean))
     assert mean == pytest.approx(fe.loss_curve(fe.Quadratic(curvature), optimizer, steps).mean())
 

@@ -13,7 +13,7 @@ from fastequiv import checks
 from fastequiv.endpoints import ENDPOINTS
 from fastequiv.optimizers import Optimizer
 from fastequiv.optimizers.notation import parse_optimizer
-from fastequiv.prediction import METHODS
+from fastequiv.predictors import PREDICTORS
 from fastequiv.readers.descriptions import described_problem
 
 Command = Callable[..., Any]
@@ -194,10 +194,20 @@ judging = group(
     fails=_number("The least error at which it fails.  [default: 0.5]"),
 )
 
+
+class _PredictorName(click.ParamType[str]):
+    """Reads the registry when it is used, and leaves a wrong name to the library's own error."""
+
+    name = "predictor"
+
+    def get_metavar(self, *args: Any, **named: Any) -> str:
+        return f"[{'|'.join(PREDICTORS)}]"
+
+
 methods = click.option(
     "--method",
     "methods",
-    type=click.Choice(METHODS),
+    type=_PredictorName(),
     multiple=True,
     help="[default: both clocks, and given q, curvature for SGD at a constant rate]",
 )

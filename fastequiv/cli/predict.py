@@ -1,12 +1,10 @@
 import click
 
+from fastequiv import prediction
 from fastequiv.cli import options, output
-from fastequiv.comparison import choose_methods
 from fastequiv.display import Table, count
 from fastequiv.endpoints import Endpoint
 from fastequiv.optimizers import Optimizer
-from fastequiv.prediction import predict_steps
-from fastequiv.predictors.curvature import curvature_applies
 from fastequiv.problems import Quadratic
 
 
@@ -40,18 +38,13 @@ def predict(
     fastequiv predict --t0 45 --q 0.01 --lr 0.1 --momentum 0.9
     fastequiv predict --t0 23025 --optimizer adam --lr 0.1 --grad 0.003
     """
-    curvature = q is not None and t0 > 0 and curvature_applies(reference, optimizer)
+    asked = prediction.question(t0, reference, optimizer, q, problem, grad, None, endpoint)
     with output.showing_steps():
-        predicted = {
-            method: predict_steps(
-                t0, reference, optimizer, method, q=q, problem=problem, grad=grad, endpoint=endpoint
-            )
-            for method in choose_methods(methods or None, curvature)
-        }
+        predicted = prediction.predictions(asked, methods or None)
     if as_json:
         return output.print_json(
             {"t0": int(t0), "reference": reference, "optimizer": optimizer, "predicted": predicted}
         )
-    rows = [(method, count(steps)) for method, steps in predicted.items()]
+    rows = [(name, count(steps)) for name, steps in predicted.items()]
     title = f"{optimizer} for {int(t0):,} steps of {reference}"
     output.print_table(Table(title, ("method", "steps"), rows))

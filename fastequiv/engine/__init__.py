@@ -2,12 +2,19 @@
 
 from fastequiv.engine.batch import Batch
 from fastequiv.engine.curves import curve, floor
-from fastequiv.engine.native import INSTRUCTION_SETS, get_instruction_set, set_instruction_set
+from fastequiv.engine.drifts import Drift
+from fastequiv.engine.fingerprints import code_fingerprint
+from fastequiv.engine.native import (
+    INSTRUCTION_SETS,
+    Records,
+    get_instruction_set,
+    set_instruction_set,
+)
 from fastequiv.engine.options import BATCH_SIZE, Method, RunOptions, check_reachable
 from fastequiv.engine.outcomes import STATUSES, Outcomes
 from fastequiv.engine.problem_batch import COMPRESSIBLE, ProblemBatch, problem_batch_for
 from fastequiv.engine.route import FILLS_THE_CORES, answer, runs_side_by_side
-from fastequiv.engine.stepping import start_drift
+from fastequiv.engine.stepping import rounds
 
 __all__ = [
     "BATCH_SIZE",
@@ -16,17 +23,20 @@ __all__ = [
     "INSTRUCTION_SETS",
     "STATUSES",
     "Batch",
+    "Drift",
     "Method",
     "Outcomes",
     "ProblemBatch",
+    "Records",
     "RunOptions",
     "answer",
     "check_reachable",
+    "code_fingerprint",
     "curve",
     "floor",
     "get_instruction_set",
     "problem_batch_for",
+    "rounds",
     "runs_side_by_side",
     "set_instruction_set",
-    "start_drift",
 ]

@@ -10,7 +10,7 @@ from fastequiv.checks import Floats, Integers
 from fastequiv.engine.native import QUESTION, SETTING_NAMES, Records, settings_of
 from fastequiv.engine.options import RunOptions
 from fastequiv.engine.problem_batch import ProblemBatch, problem_batch_for
-from fastequiv.optimizers import Optimizer
+from fastequiv.optimizers import Optimizer, OptimizerColumns
 from fastequiv.problems import Quadratic
 
 
@@ -99,11 +99,7 @@ class Batch:
 
     def optimizer_at(self, index: int) -> Optimizer:
         """One question's optimizer."""
-        if not self.settings:
-            return self.optimizer
-        shared = self.optimizer.settings
-        own = {name: type(shared[name])(values[index]) for name, values in self.settings.items()}
-        return self.optimizer.replace(**own)
+        return OptimizerColumns(self.optimizer, self.settings).at(index)
 
     def _run_of(self, chosen: Integers) -> "Batch":
         first, options = chosen[0], self.options

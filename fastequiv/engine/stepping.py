@@ -7,7 +7,7 @@ import numpy as np
 
 from fastequiv import threads
 from fastequiv.checks import Floats
-from fastequiv.counts import FOREVER
+from fastequiv.counts import FOREVER, finite
 from fastequiv.engine.batch import Batch
 from fastequiv.engine.native import lib
 from fastequiv.engine.problem_batch import ProblemBatch
@@ -39,18 +39,23 @@ def start_drift(optimizer: Optimizer, gradient: Floats) -> Run:
 
 
 def rounds(
-    schedule: Schedule | None, width: int, horizon: int, may_stop: bool, step: int = 0
+    schedule: Schedule | None,
+    width: int,
+    horizon: int,
+    may_stop: bool,
+    step: int = 0,
+    longest: int | None = None,
 ) -> Iterator[tuple[int, Floats | None, int]]:
     """The step, the factors and the length of each round. If a run may stop at any step, rounds
     are short enough to waste little."""
-    longest = Parts(width).longest_round()
+    longest = longest or Parts(width).longest_round()
     while step < horizon:
         length = min(longest, horizon - step)
         if may_stop:
             length = min(length, max(step // 4, 32, (1 << 17) // (width + 512)))
         yield step, schedule.factors(step, step + length) if schedule else None, length
         step += length
-        threads.checkpoint(step, horizon)
+        threads.checkpoint(step, finite(horizon))
 
 
 def ratios_of(run: Run, problems: ProblemBatch, factors: Floats | None, steps: int) -> Floats:

@@ -3,6 +3,7 @@
 from fastequiv.optimizers.adagrad import Adagrad
 from fastequiv.optimizers.adam import Adam, AdamW
 from fastequiv.optimizers.base import RATE, Optimizer, check_optimizer
+from fastequiv.optimizers.columns import OptimizerColumns
 from fastequiv.optimizers.rmsprop import RMSprop
 from fastequiv.optimizers.sgd import SGD
 
@@ -18,6 +19,7 @@ __all__ = [
     "Adam",
     "AdamW",
     "Optimizer",
+    "OptimizerColumns",
     "RMSprop",
     "check_optimizer",
 ]

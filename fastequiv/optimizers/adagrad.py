@@ -1,6 +1,10 @@
 """Adagrad."""
 
+import numpy as np
+
+from fastequiv.checks import Floats
 from fastequiv.optimizers.base import Optimizer, optimizer_class
+from fastequiv.optimizers.clock_forms import NO_SLOPE, AsSGD, Numbers, SumOfSteps
 
 
 @optimizer_class
@@ -25,3 +29,21 @@ class Adagrad(Optimizer):
 
     rule = "adagrad"
     coordinatewise = True
+
+    def startup_form(self, s: Numbers) -> SumOfSteps | None:
+        return None if self.weight_decay else SumOfSteps(_step, bounded=self.lr_decay > 0)
+
+    def steady_form(self, s: Numbers) -> AsSGD:
+        return NO_SLOPE
+
+    def clock_ceiling(self, sizes: Floats) -> Floats | None:
+        # Decay turns the gradient at U = 1/decay. The divisor is at least G, so only a first step
+        # overshoots that.
+        if not self.weight_decay:
+            return None
+        return np.maximum(1 / self.weight_decay, self.largest_rate / sizes)
+
+
+def _step(s: Numbers, size: Floats, t: Floats) -> Floats:
+    root = np.sqrt(s.initial_accumulator_value + t * size * size)
+    return s.lr / (1 + (t - 1) * s.lr_decay) / (root + s.eps)  # type: ignore[no-any-return]

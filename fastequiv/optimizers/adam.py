@@ -1,9 +1,12 @@
 """Adam and AdamW."""
 
+import math
 from dataclasses import field
 from typing import ClassVar
 
+from fastequiv.checks import Floats
 from fastequiv.optimizers.base import Optimizer, optimizer_class
+from fastequiv.optimizers.clock_forms import AsSGD, Numbers
 
 
 @optimizer_class
@@ -26,8 +29,31 @@ class AdamLike(Optimizer):
         return self.betas[1]
 
 
+class _WithAdamsClock(AdamLike):
+    def startup_form(self, s: Numbers) -> AsSGD | None:
+        return None if self.decays_in_gradient else _as_sgd(s)
+
+    def steady_form(self, s: Numbers) -> AsSGD:
+        return _as_sgd(s)
+
+    def clock_ceiling(self, sizes: Floats) -> Floats | None:
+        # Decay in the gradient turns it at U = 1/decay. Cauchy-Schwarz bounds a step, and each one
+        # after the turn has at most `fading` of that bound.
+        beta1, beta2 = self.betas
+        if not self.decays_in_gradient or beta1 >= math.sqrt(beta2):
+            return None
+        fading = beta1 / math.sqrt(beta2)
+        longest_step = max(1, (1 - beta1) / math.sqrt(1 - beta2)) / math.sqrt(1 - fading**2)
+        return 1 / self.weight_decay + self.largest_rate * longest_step / (1 - fading) / sizes
+
+
+def _as_sgd(s: Numbers) -> AsSGD:
+    """Under a constant gradient, bias correction leaves that gradient and its square."""
+    return AsSGD(s.lr, decay=s.weight_decay, eps=s.eps, adaptive=True)
+
+
 @optimizer_class
-class Adam(AdamLike):
+class Adam(_WithAdamsClock):
     """`x ← x − lr·m̂/(sqrt(v̂) + eps)`, for bias-corrected averages `m̂` of `g` and `v̂` of `g²`.
 
     Args:
@@ -48,7 +74,7 @@ class Adam(AdamLike):
 
 
 @optimizer_class
-class AdamW(AdamLike):
+class AdamW(_WithAdamsClock):
     """Adam after `x ← (1 − lr·weight_decay)·x`: the decay stays out of the gradient.
 
     Args:

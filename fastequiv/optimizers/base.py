@@ -3,13 +3,15 @@
 from __future__ import annotations
 
 import dataclasses
+import math
 from collections.abc import Callable, Collection
 from dataclasses import dataclass, field
 from functools import cache, partial, wraps
 from typing import Any, ClassVar, Self, TypeVar, dataclass_transform
 
 from fastequiv import checks
-from fastequiv.checks import BELOW_ONE, NON_NEGATIVE, UNIT, InputError, Interval
+from fastequiv.checks import BELOW_ONE, NON_NEGATIVE, UNIT, Floats, InputError, Interval
+from fastequiv.optimizers.clock_forms import AsSGD, Numbers, StartupForm
 from fastequiv.schedules import Schedule, ScheduleLike, as_schedule
 
 RATE = Interval(1e-100, 1e50)
@@ -23,6 +25,8 @@ _RANGES = {
 }
 # These choose among torch's implementations of one rule, so they change nothing here.
 _WITHOUT_EFFECT = ("foreach", "fused", "capturable", "differentiable")
+
+_LONGEST_SCAN, _FACTORS_AT_ONCE = 3 * 10**7, 1 << 17  # steps of a schedule
 
 _Class = TypeVar("_Class", bound=type)
 
@@ -100,6 +104,62 @@ class Optimizer:
         for name, check in _checks_of(type(self)).items():  # type: ignore[arg-type]
             values[name] = check(name, values[name])
         values["schedule"] = self.rate_schedule
+
+    def startup_form(self, s: Numbers) -> StartupForm | None:
+        """Declares the full clock at a constant rate.
+
+        Args:
+            s: The settings to write it in: the optimizer's own, or a sweep's columns. The choice
+                of form may depend on `self` only through which of its settings are 0.
+
+        Returns:
+            The closed form, or None to have the clock stepped from its definition.
+        """
+        return None
+
+    def steady_form(self, s: Numbers) -> AsSGD | None:
+        """Declares `lim U/T`.
+
+        Args:
+            s: As in `startup_form`.
+
+        Returns:
+            A form with the same limit, or None to have it found from the definition.
+        """
+        return None
+
+    def clock_ceiling(self, sizes: Floats) -> Floats | None:
+        """Declares a bound on a clock that is stepped, so that a prediction can be "never".
+
+        Args:
+            sizes: The gradients' sizes.
+
+        Returns:
+            What `U` cannot pass for each, or None if that is not known.
+        """
+        return None
+
+    @property
+    def counts_steps(self) -> bool:
+        """Whether a step may depend on its number, and not only on x and the slots."""
+        return True
+
+    @property
+    def decays_in_gradient(self) -> bool:
+        """Whether a built-in rule adds `weight_decay·x` to its gradient."""
+        is_decoupled = getattr(self, "decoupled_weight_decay", False)
+        return bool(getattr(self, "weight_decay", 0)) and not is_decoupled
+
+    @property
+    def largest_rate(self) -> float:
+        """`lr` times the schedule's largest factor; infinite if that cannot be found."""
+        lr, schedule = self.settings["lr"], self.rate_schedule
+        if schedule is None:
+            return lr
+        if schedule.end is None or schedule.end > _LONGEST_SCAN:
+            return math.inf
+        begins = range(0, schedule.end + 1, _FACTORS_AT_ONCE)
+        return lr * max(float(schedule.factors(at, at + _FACTORS_AT_ONCE).max()) for at in begins)
 
     @property
     def name(self) -> str:

@@ -4,6 +4,7 @@ from dataclasses import field
 
 from fastequiv.checks import InputError
 from fastequiv.optimizers.base import Optimizer, optimizer_class
+from fastequiv.optimizers.clock_forms import AsSGD, Numbers, buffer_gain
 
 
 @optimizer_class
@@ -42,6 +43,11 @@ class SGD(Optimizer):
                 f"got momentum={self.momentum} and dampening={self.dampening}"
             )
 
+    def startup_form(self, s: Numbers) -> AsSGD:
+        return AsSGD(s.lr, s.momentum, s.dampening, s.nesterov, s.weight_decay, s.preconditioner)
+
+    steady_form = startup_form
+
     @property
     def preconditioning(self) -> float:
         return self.preconditioner
@@ -49,7 +55,7 @@ class SGD(Optimizer):
     @property
     def gain(self) -> float:
         """The part of a gradient that enters the momentum buffer, after the first step."""
-        return 1 - self.dampening if self.momentum else 1.0
+        return float(buffer_gain(self))
 
     @property
     def edge(self) -> float:

@@ -1,12 +1,26 @@
 """Two optimizers that step by the gradient's sign, written as any user's rule is."""
 
+from dataclasses import replace
 from typing import Any
 
 import numpy as np
 
-from fastequiv.optimizers.user_rule import rule
+from fastequiv.checks import Floats
+from fastequiv.optimizers.base import Optimizer
+from fastequiv.optimizers.user_rule import Rule, rule
 
 
+def _clock_ceiling(optimizer: Optimizer, sizes: Floats) -> Floats | None:
+    """A step of fixed length cannot take x past `1/decay`, unless the decay itself overshoots."""
+    decay = optimizer.settings["weight_decay"]
+    return 1 / (decay * sizes) if decay > 0 and optimizer.largest_rate * decay <= 1 else None
+
+
+def _with_ceiling(definition: Rule) -> Rule:
+    return replace(definition, clock_ceiling=_clock_ceiling)
+
+
+@_with_ceiling
 @rule
 def SignDescent(x: float, g: float, *, lr: float = 1e-3, weight_decay: float = 0.0) -> Any:
     """A step of fixed length against the gradient, with decoupled weight decay.
@@ -18,6 +32,7 @@ def SignDescent(x: float, g: float, *, lr: float = 1e-3, weight_decay: float = 0
     return -lr * (np.sign(g) + weight_decay * x)
 
 
+@_with_ceiling
 @rule
 def Lion(
     x: float,

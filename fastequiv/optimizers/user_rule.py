@@ -11,7 +11,7 @@ from types import FunctionType
 from typing import Any, Self
 
 from fastequiv import checks
-from fastequiv.checks import FINITE, InputError
+from fastequiv.checks import FINITE, Floats, InputError
 from fastequiv.optimizers.base import RATE, Optimizer, refuse_unknown
 
 _SHARED = ("schedule", "ema")
@@ -25,6 +25,7 @@ class Rule:
     function: FunctionType
     slots: int
     keywords: tuple[str, ...]  # in the function's order, `t` included
+    clock_ceiling: Callable[[Optimizer, Floats], Floats | None] | None = None
 
     @property
     def hyperparameters(self) -> list[str]:
@@ -86,6 +87,14 @@ class RuleOptimizer(Optimizer):
     @property
     def lr(self) -> float:
         return float(self.arguments["lr"])
+
+    @property
+    def counts_steps(self) -> bool:
+        return "t" in self.definition.keywords
+
+    def clock_ceiling(self, sizes: Floats) -> Floats | None:
+        declared = self.definition.clock_ceiling
+        return declared(self, sizes) if declared else None
 
     def replace(self, **changes: Any) -> Self:
         other = self.definition(**self.arguments | changes)

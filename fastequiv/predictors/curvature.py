@@ -3,92 +3,93 @@
 import numpy as np
 
 from fastequiv.checks import Floats, Integers
-from fastequiv.counts import FOREVER
-from fastequiv.engine import Batch, ProblemBatch, RunOptions, answer
-from fastequiv.engine.native import Records
-from fastequiv.optimizers import SGD, Optimizer
+from fastequiv.counts import ABSENT
+from fastequiv.endpoints import Endpoint
+from fastequiv.engine import Batch, ProblemBatch, RunOptions
+from fastequiv.optimizers import Optimizer, OptimizerColumns
+from fastequiv.predictors.protocol import SolvingPredictor, solved
+from fastequiv.predictors.questions import Questions, distinct
 from fastequiv.predictors.response import error_after, reach
+from fastequiv.predictors.search import least_in_brackets
 
-_SETTINGS = ("lr", "momentum", "dampening", "nesterov", "weight_decay")
-_MOST_ROUNDS = 200
-
-
-def curvature_applies(reference: Optimizer, optimizer: Optimizer) -> bool:
-    """Both must be linear, and see the same curvature."""
-    pair = reference, optimizer
-    return all(one.linear for one in pair) and (
-        reference.arguments["preconditioner"] == optimizer.arguments["preconditioner"]
-    )
+_MOST_DOUBLINGS = 200
 
 
-def by_curvature(
-    t0: Integers, reference: Records, other: Records, q: Floats, endpoint: str
-) -> Integers:
-    """A prediction for each cell: -1 where no direction takes t0 steps, and FOREVER for "never"."""
-    t0, reference, other, q = np.broadcast_arrays(t0, reference, other, q)
-    curvature = np.full(len(t0), np.nan)
-    plain = (t0 > 0) & (reference["momentum"] == 0)
-    # Half a step short of t0 is the middle of the curvatures that take t0 steps.
-    h = -np.expm1(np.log(q[plain]) / (2.0 * t0[plain] - 1))
-    curvature[plain] = h / reference["lr"][plain] - reference["weight_decay"][plain]
-    if (heavy := np.flatnonzero((t0 > 0) & ~plain)).size:
-        some, places = _distinct([c[heavy] for c in (t0, q, *(reference[s] for s in _SETTINGS))])
-        cells = heavy[some]
-        curvature[heavy] = _with_momentum(t0[cells], reference[cells], q[cells], endpoint)[places]
-    return _steps_on(curvature, other, q, endpoint)
+class CurvaturePredictor(SolvingPredictor):
+    name = "curvature"
+    in_arrays = True
+
+    def is_default(self, reference: Optimizer, optimizer: Optimizer) -> bool:
+        return _see_one_curvature(reference, optimizer)
+
+    def lack(self, questions: Questions) -> str | None:
+        if questions.q is None:
+            return "needs q, the fraction of the loss reached at t0"
+        return super().lack(questions)
+
+    def predict(self, questions: Questions) -> Integers:
+        t0, q, reference = questions.t0, questions.q, questions.reference
+        assert q is not None
+        if not _see_one_curvature(reference.like, questions.optimizer.like):
+            return np.full(len(t0), ABSENT)
+        s = reference.numbers
+        # Half a step short of t0 is the middle of the curvatures that take plain SGD t0 steps.
+        curvature = -np.expm1(np.log(q) / (2.0 * t0 - 1)) / s.lr - s.weight_decay
+        if (heavy := np.flatnonzero(np.broadcast_to(s.momentum, len(t0)))).size:
+            columns = [column[heavy] for column in (t0, q, *reference.settings.values())]
+            examples, places = distinct(columns, len(heavy))
+            cells = heavy[examples]
+            found = _with_momentum(t0[cells], reference[cells], q[cells], questions.endpoint)
+            curvature[heavy] = found[places]
+        return _steps_on(curvature, questions.optimizer, q, questions.endpoint)
 
 
-def _distinct(columns: list[np.ndarray]) -> tuple[Integers, Integers]:
-    """One cell for each distinct row, and each row's place among those."""
-    varied = [column for column in columns if (column != column[0]).any()] or columns[:1]
-    order = np.lexsort(varied)
-    new = np.append(True, np.any([np.diff(column[order]) != 0 for column in varied], axis=0))
-    places = np.empty_like(order)
-    places[order] = new.cumsum() - 1
-    return order[new], places
+def _see_one_curvature(reference: Optimizer, optimizer: Optimizer) -> bool:
+    return reference.preconditioning == optimizer.preconditioning
 
 
-def _with_momentum(t0: Integers, reference: Records, q: Floats, endpoint: str) -> Floats:
+def _with_momentum(
+    t0: Integers, reference: OptimizerColumns, q: Floats, endpoint: Endpoint
+) -> Floats:
     """The flattest direction that takes t0 steps, which gets there without overshooting."""
     last, level = t0.astype(np.float64), np.sqrt(q)
 
-    def margin(cells: Integers, slope: Floats) -> Floats:
+    def gap(cells: Integers, slope: Floats) -> Floats:
         """Zero where step t0 is inside ±level by as much as it is from being early or past it."""
-        before, at = error_after(reference[cells], slope, last[cells] - np.array([[1], [0]]))
-        return at - level[cells] + np.minimum(before - level[cells], at + level[cells])  # type: ignore[no-any-return]
+        steps = last[cells] - np.array([[1], [0]])
+        before, at = error_after(reference[cells].numbers, slope, steps)
+        return level[cells] - at - np.minimum(before - level[cells], at + level[cells])  # type: ignore[no-any-return]
 
-    # Doubling from a lower bound stops short of the second swing. Secants then close in, with
-    # the far end's value halved so that both ends move (Illinois).
-    far = (1 - level) / reach(reference, last) / 2
-    cells, near = np.arange(len(t0)), 2 * far
-    far_value, near_value = margin(cells, far), margin(cells, near)
-    for _ in range(_MOST_ROUNDS):
-        x0, x1, y0, y1 = far[cells], near[cells], far_value[cells], near_value[cells]
-        short = (y0 > 0) & (y1 > 0)
-        with np.errstate(all="ignore"):
-            probe = np.where(short, 2 * x1, x1 - y1 * (x1 - x0) / (y1 - y0))
-        moving = np.abs(probe - x1) > x1 * np.maximum(1e-4 / last[cells], 1e-15)
-        cells, x0, x1, y0, y1, short, probe = (
-            array[moving] for array in (cells, x0, x1, y0, y1, short, probe)
-        )
-        if not cells.size:
+    # Doubling from a lower bound stops short of the second swing.
+    low = (1 - level) / reach(reference.numbers, last) / 2
+    cells = np.arange(len(t0))
+    below, above = gap(cells, low), gap(cells, 2 * low)
+    for _ in range(_MOST_DOUBLINGS):
+        if not (cells := cells[above[cells] < 0]).size:
             break
-        near[cells], near_value[cells] = probe, margin(cells, probe)
-        turned = short | ((near_value[cells] > 0) != (y1 > 0))
-        far[cells], far_value[cells] = np.where(turned, x1, x0), np.where(turned, y1, y0 / 2)
-    curvature = near - reference["weight_decay"]
+        low[cells] *= 2
+        below[cells], above[cells] = above[cells], gap(cells, 2 * low[cells])
+    # The slope is sought in units that are each worth about 1e-4 steps.
+    units = np.minimum(1e4 * last, 2.0**51)
+    unit = low / units
+    slope = unit * least_in_brackets(
+        lambda cells, count: gap(cells, count * unit[cells]), units, 2 * units, below, above
+    )
+    curvature = slope - reference.numbers.weight_decay
     taken = _steps_on(curvature, reference, q, endpoint)
     return np.where(np.abs(taken - last) <= 1e-9 * last, curvature, np.nan)
 
 
-def _steps_on(curvature: Floats, settings: Records, q: Floats, endpoint: str) -> Integers:
-    steps = np.full(len(q), -1)
+def _steps_on(
+    curvature: Floats, optimizers: OptimizerColumns, q: Floats, endpoint: Endpoint
+) -> Integers:
+    steps = np.full(len(q), ABSENT)
     if (cells := np.flatnonzero((curvature > 1e-150) & (curvature < 1e150))).size:
-        column = curvature[cells, None]
+        column, rows = curvature[cells, None], np.arange(len(cells))
         problems = ProblemBatch(column, np.sqrt(2 / column), np.ones(len(cells)))
         options = RunOptions(sustained=endpoint == "sustained")
-        own = {name: settings[name][cells] for name in _SETTINGS}
-        outcomes = answer(Batch(problems, SGD(), options, q[cells], np.arange(len(cells)), own))
-        never = (outcomes[endpoint] < 0) & (outcomes["floor"] > q[cells])
-        steps[cells] = np.where(never, FOREVER, outcomes[endpoint])
+        batch = Batch(
+            problems, optimizers.like, options, q[cells], rows, optimizers[cells].settings
+        )
+        steps[cells] = solved(batch, endpoint)
     return steps

@@ -6,18 +6,13 @@ This is for inference, which needs eight digits of many values. The kernels deci
 import numpy as np
 
 from fastequiv.checks import Floats
-from fastequiv.engine.native import Records
 from fastequiv.optimizers import SGD
+from fastequiv.optimizers.clock_forms import Numbers, buffer_gain
 
 
-def gain(settings: Records) -> Floats:
-    """The part of a gradient that enters the momentum buffer."""
-    return np.where(settings["momentum"] > 0, 1 - settings["dampening"], 1.0)
-
-
-def reach(settings: Records, steps: Floats | float) -> Floats:
+def reach(settings: Numbers, steps: Floats | float) -> Floats:
     """An upper bound on the clock U."""
-    return settings["lr"] * steps / (1 - settings["momentum"])  # type: ignore[no-any-return]
+    return settings.lr * steps / (1 - settings.momentum)  # type: ignore[no-any-return]
 
 
 def stability_edge(sgd: SGD) -> float:
@@ -27,24 +22,24 @@ def stability_edge(sgd: SGD) -> float:
         return float(np.float64(edge) ** (1 / max(1 - sgd.preconditioner, 1e-9)))
 
 
-def error_after(settings: Records, slope: Floats, steps: Floats) -> Floats:
+def error_after(settings: Numbers, slope: Floats, steps: Floats) -> Floats:
     """The signed error over its start, where `slope` is curvature plus weight decay. The
     arguments broadcast."""
-    h = settings["lr"] * slope
+    h = settings.lr * slope
     with np.errstate(all="ignore"):
-        if not settings["momentum"].any() and (h < 1).all():
+        if not np.any(settings.momentum) and (h < 1).all():
             return np.exp(steps * np.log1p(-h))  # type: ignore[no-any-return]
         weight, slow, fast = _roots(settings, h)
         return _mode(weight, slow, steps) + _mode(1 - weight, fast, steps)
 
 
 def mean_swinging_loss(
-    settings: Records, slope: Floats, middle: Floats, rows: Floats, stride: Floats
+    settings: Numbers, slope: Floats, middle: Floats, rows: Floats, stride: Floats
 ) -> Floats:
     """The mean squared error over `rows` steps that lie `stride` apart around `middle`. It is NaN
     unless the error swings noticeably among them."""
     with np.errstate(all="ignore"):
-        weight, slow, _ = _roots(settings, settings["lr"] * slope)
+        weight, slow, _ = _roots(settings, settings.lr * slope)
         rate = 2 * np.log(1 - slow)
 
         def mean(rate: np.ndarray) -> np.ndarray:
@@ -55,10 +50,10 @@ def mean_swinging_loss(
     return np.where((slow.imag != 0) & (np.abs(rate.imag) * stride * rows > 0.2), loss, np.nan)
 
 
-def _roots(settings: Records, h: Floats) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
+def _roots(settings: Numbers, h: Floats) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
     """The slow mode's weight, and both `s`. The recurrence has the roots 1 − s, where
     s² − 2·middle·s + pull = 0."""
-    momentum, nesterov, pull = settings["momentum"], settings["nesterov"], h * gain(settings)
+    momentum, nesterov, pull = settings.momentum, settings.nesterov, h * buffer_gain(settings)
     middle = (1 - momentum * (1 - nesterov * h) + pull) / 2
     gap = middle**2 - pull
     gap = np.where(np.abs(gap) < 1e-14 * pull, 1e-14 * pull, gap)  # critical damping

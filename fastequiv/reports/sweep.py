@@ -21,7 +21,7 @@ def sweep_sections(job: Job, table: pd.DataFrame) -> list[Section]:
     varied = [name for name, axis in job.grid.axes.items() if len(axis.values) > 1]
     pairs = list(combinations(varied, 2))
     others = " Each point is the median over the other axes." * (len(varied) > 2)
-    if job.methods:
+    if job.predictor_names:
         summary = _verdict_summary(job, table, varied)
         pictures = [
             Plot(
@@ -30,7 +30,7 @@ def sweep_sections(job: Job, table: pd.DataFrame) -> list[Section]:
                 partial(maps.validity_map, table, x, y, method),
             )
             for x, y in pairs
-            for method in job.methods
+            for method in job.predictor_names
         ]
         what, along = "Error", maps.error_against
     else:
@@ -82,7 +82,7 @@ def _statuses(table: pd.DataFrame) -> str:
 
 def _verdict_summary(job: Job, table: pd.DataFrame, varied: list[str]) -> Section:
     findings, rows = [], []
-    for method in job.methods:
+    for method in job.predictor_names:
         verdicts = table[f"{method}_verdict"]
         tally, judged = verdicts.value_counts(), int(verdicts.count())
         shares = [percent(tally[name] / judged if judged else None) for name in VERDICTS]
@@ -141,12 +141,12 @@ def _steps_summary(job: Job, table: pd.DataFrame) -> Section:
 
 
 def _cases(job: Job, table: pd.DataFrame) -> Section:
-    title = "The worst cases" if job.methods else "The fastest cells"
+    title = "The worst cases" if job.predictor_names else "The fastest cells"
     # Worst are the cells where even the best prediction is far off.
-    errors = [table[f"{method}_error"].to_numpy() for method in job.methods]
+    errors = [table[f"{method}_error"].to_numpy() for method in job.predictor_names]
     fewness = -table[job.endpoint].to_numpy(float, na_value=np.nan)
     scores = pd.Series(np.fmin.reduce(errors) if errors else fewness, dtype=float)
-    counts = [*(["t0"] if job.methods else []), job.endpoint, *job.methods]
+    counts = [*(["t0"] if job.predictor_names else []), job.endpoint, *job.predictor_names]
     rows, plots = [], []
     # Neighbouring cells often have the same counts, and would show the same picture.
     leaders = table.loc[scores.dropna().nlargest(10_000).index, counts].drop_duplicates()

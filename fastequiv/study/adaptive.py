@@ -13,7 +13,7 @@ from fastequiv.measure import steps_to
 from fastequiv.optimizers import BUILT_IN, SGD
 from fastequiv.predictors.clocks.convert import Converter
 from fastequiv.problems import Quadratic
-from fastequiv.verdicts import VERDICTS, Bounds, Verdict, relative_errors
+from fastequiv.verdicts import VERDICTS, Bounds, Verdict
 
 NAMES = ("Adam", "AdamW", "RMSprop", "Adagrad")
 REFERENCE = SGD(lr=0.001)  # so slow that its own clock is all but exact
@@ -62,9 +62,9 @@ def run_trials() -> list[Trial]:
             for reference, run in zip(references, runs, strict=True):
                 if reference.first is None or run.first is None or run.first_sensitive:
                     continue
-                predicted = converter.convert(reference.first, REFERENCE, optimizer, "startup")
-                errors = relative_errors(np.array([encoded(predicted)]), np.array([run.first]))
-                verdict = VERDICTS[Bounds().verdicts(errors)[0]]
+                predicted = converter.convert(reference.first, REFERENCE, optimizer)
+                _, codes = Bounds().judge(np.array([encoded(predicted)]), np.array([run.first]))
+                verdict = VERDICTS[codes[0]]
                 condition = run.q, int(size), lr, curvature, gradient
                 trials.append(Trial(name, *condition, run.first, predicted, verdict))
     return trials

@@ -11,13 +11,13 @@ from typing import Any
 from fastequiv.comparison import Comparison, compare
 from fastequiv.display import Plot, Section, Table, count, percent
 from fastequiv.optimizers import SGD
-from fastequiv.prediction import METHODS
 from fastequiv.problems import Quadratic
 from fastequiv.study.rotated import ROTATIONS, rotated_counts
 from fastequiv.verdicts import Verdict
 
 LR = 0.1
 PLAIN, HEAVY = SGD(LR), SGD(LR, momentum=0.9)
+METHODS = ("steady", "startup", "curvature", "fit")
 HORIZON = 40_000
 GRADIENT_SIZES = (0.003, 0.01)
 COUNTS = ("t0", "first", "sustained", "steady", "startup")

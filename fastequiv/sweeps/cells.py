@@ -1,5 +1,6 @@
 """Answers a stretch of a sweep's cells, doing once whatever they share."""
 
+import inspect
 from collections.abc import Iterator
 from dataclasses import dataclass
 from typing import Any
@@ -17,8 +18,7 @@ from fastequiv.engine import (
     check_reachable,
     problem_batch_for,
 )
-from fastequiv.engine.native import SETTING_NAMES, Records, settings_of
-from fastequiv.optimizers import Optimizer
+from fastequiv.optimizers import Optimizer, OptimizerColumns
 from fastequiv.problems.quadratic import Quadratic, coordinate_losses, start_for_shares
 from fastequiv.sweeps.grid import Codes, distinct, groups, split, taken
 from fastequiv.sweeps.job import RUN_AXES, Cell, Job, Role
@@ -58,8 +58,8 @@ class Cells:
         """Groups within which cells differ only in their problem and in plain numbers."""
         return self.groups(*self.job.shaping_axes)
 
-    def optimizer(self, role: Role, index: int = 0) -> Optimizer:
-        return self.job.optimizer_at(role, self.cell(index))
+    def optimizer(self, role: Role) -> Optimizer:
+        return self.job.optimizer_at(role, self.cell())
 
     def optimizer_axes(self, role: Role) -> dict[str, str]:
         return self.job.axes_of(role, self.job.base_at(role, self.cell()))
@@ -69,13 +69,17 @@ class Cells:
         settings = [axis for role in roles for axis in self.optimizer_axes(role)]
         return [*self.job.owned["problem"], *settings, *RUN_AXES]
 
-    def settings(self, role: Role) -> Records:
-        """Each cell's built-in optimizer, for cells that are alike."""
-        settings = settings_of(self.optimizer(role)).repeat(len(self))
-        for axis, name in self.optimizer_axes(role).items():
-            if name in SETTING_NAMES and self.job.grid.axes[axis].numeric:
-                settings[name] = self.values(axis)
-        return settings
+    def optimizers(self, role: Role) -> OptimizerColumns:
+        """Each cell's optimizer, for cells that are alike."""
+        shaping = self.job.shaping_axes
+        axes = {a: name for a, name in self.optimizer_axes(role).items() if a not in shaping}
+        settings = {name: self.values(axis).astype(np.float64) for axis, name in axes.items()}
+        return OptimizerColumns(self.optimizer(role), settings)
+
+    def batch_sizes(self) -> Floats | None:
+        """Each cell's batch size, for cells that are alike; None without noise."""
+        size = self.job.options_at("optimizer", self.cell()).batch_size
+        return None if size is None else self._numbers("batch_size", size)
 
     def _numbers(self, axis: str, fixed: Any) -> Floats:
         if axis in self.codes:
@@ -93,9 +97,8 @@ class Cells:
     def batches(self, role: Role) -> Iterator[tuple[Integers, Batch]]:
         """The cells' questions for one of their optimizers, with their places among the cells,
         which must be alike."""
-        like, options = self.optimizer(role), self.job.options_at(role, self.cell())
+        optimizers, options = self.optimizers(role), self.job.options_at(role, self.cell())
         shaping = self.job.shaping_axes
-        settings = {a: name for a, name in self.optimizer_axes(role).items() if a not in shaping}
         has_sizes = "batch_size" in self.codes and "batch_size" not in shaping
         for chosen, problems, rows, losses in self.problem_batches(role):
             own = self[chosen]
@@ -105,18 +108,14 @@ class Cells:
             check_reachable(q, losses)
             batch = Batch(
                 problems,
-                like,
+                optimizers.like,
                 options,
                 q,
                 rows if len(problems) > 1 else None,
-                {name: own.values(axis).astype(np.float64) for axis, name in settings.items()},
-                own.values("batch_size").astype(np.float64) if has_sizes else None,
+                optimizers[chosen].settings,
+                own.batch_sizes() if has_sizes else None,
             )
             yield chosen, batch
-
-    def problems(self) -> Iterator[tuple[Integers, "Cells", Quadratic]]:
-        for chosen, cells in self.groups(*self.job.owned["problem"]):
-            yield chosen, cells, self.job.problem_at(cells.cell())
 
     def problem_batches(
         self, role: Role
@@ -155,16 +154,14 @@ class Cells:
     def _two_directions(self) -> ProblemBatch:
         """`families.two_directions` for every cell at once; a million calls would take a minute."""
         function, bound = self.job.family
-        names = function.__code__.co_varnames[: function.__code__.co_argcount]
-        given = dict(zip(names, function.__defaults__, strict=True)) | bound
+        given = {name: one.default for name, one in inspect.signature(function).parameters.items()}
+        given |= bound
         given |= {name: self.values(axis) for axis, name in self.job.owned["problem"].items()}
-        alpha, slow, fast, norm = (
-            None if given[name] is None else self._numbers("", given[name])
-            for name in ("alpha", "slow", "fast", "grad_norm")
-        )
-        assert alpha is not None
-        curvature, shares = np.c_[slow, fast], np.c_[alpha, 1 - alpha]
-        start = start_for_shares(curvature, shares, 1.0, None if norm is None else norm[:, None])
+        norm = given.pop("grad_norm")
+        columns = {name: self._numbers("", value) for name, value in given.items()}
+        curvature, shares = families.two_curvatures_and_shares(**columns)
+        norms = None if norm is None else self._numbers("", norm)[:, None]
+        start = start_for_shares(curvature, shares, 1.0, norms)
         return ProblemBatch(curvature, start, coordinate_losses(curvature, start, None).sum(axis=1))
 
 

@@ -1,9 +1,10 @@
 """A sweep's output folder, which keeps finished work and belongs to one question.
 
-Format 2: `sweep.json` holds the question's digests, any spec, and the versions. `chunks/B-E.npy`
-holds cells B to E − 1 of the work in the layout of `table.record_type`, and for a user's family
-then a second array, the digests of their problems. At the end come `results.csv`, and its types in
-`columns.json`. Every file is renamed into place when whole.
+Format 2: `sweep.json` holds the question's digests, any spec, the predictors if they were the
+defaults, and the versions. `chunks/B-E.npy` holds cells B to E − 1 of the work in the layout of
+`table.record_type`, and for a user's family then a second array, the digests of their problems. At
+the end come `results.csv`, and its types in `columns.json`. Every file is renamed into place when
+whole.
 """
 
 import fcntl
@@ -22,7 +23,7 @@ import pandas as pd
 
 from fastequiv import __version__, progress
 from fastequiv.checks import InputError, shown
-from fastequiv.engine.native import Records, get_instruction_set
+from fastequiv.engine import Records, get_instruction_set
 from fastequiv.files import PARTIAL, written_whole
 from fastequiv.sweeps import format_1, text
 from fastequiv.sweeps.identity import question_of
@@ -75,7 +76,7 @@ class Folder:
     def __init__(self, path: Path, job: Job, spec: Spec | None) -> None:
         self._path, self._chunks, self._job = path, path / "chunks", job
         job.keep_digests()
-        self._manifest = self._checked_manifest(question_of(job), spec)
+        self._manifest = self._checked_manifest(spec)
         self.results = Results(job)
         self.backlog = Backlog(job.grid.size, self._load_chunks())
         if _versions() not in self._manifest["versions"]:
@@ -88,21 +89,32 @@ class Folder:
             if chunk.stem.isdecimal():  # of format 1, and copied by now
                 chunk.unlink()
 
-    def _checked_manifest(self, question: dict[str, str], spec: Spec | None) -> dict[str, Any]:
+    def _fresh_manifest(self) -> dict[str, Any]:
+        job = self._job
+        return {
+            "format": FORMAT,
+            "question": question_of(job),
+            "cells": job.grid.size,
+            "spec": None,
+            "default_predictors": job.predictor_names if job.has_default_predictors else None,
+            "versions": [],
+        }
+
+    def _checked_manifest(self, spec: Spec | None) -> dict[str, Any]:
         path, job = self._path, self._job
-        fresh = {"format": FORMAT, "question": question, "cells": job.grid.size}
-        fresh |= {"spec": None, "versions": []}
         if all(entry.name == _MANIFEST + PARTIAL for entry in path.iterdir()):
-            return fresh
+            return self._fresh_manifest()
         manifest = _read_manifest(path)
         if not (path / RESULTS).exists() and not any(self._chunks.glob("*.npy")):
-            return fresh
+            return self._fresh_manifest()
         if manifest["format"] == 1:
+            job.keep_defaults(format_1.DEFAULT_PREDICTORS)
             format_1.check_question(path, manifest, job, spec)
             for begin, chunk in format_1.usable_chunks(path, manifest, job):
                 self.save(begin, chunk, job.digests(begin, begin + len(chunk)))
-            return fresh | {"spec": manifest["spec"], "versions": manifest["versions"]}
-        for part, digest in question.items():
+            return self._fresh_manifest() | {key: manifest[key] for key in ("spec", "versions")}
+        job.keep_defaults(manifest.get("default_predictors"))
+        for part, digest in question_of(job).items():
             if manifest["question"].get(part) != digest:
                 raise InputError(
                     f"{path} holds the results of another spec or call: {part} has changed; "

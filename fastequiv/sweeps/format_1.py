@@ -12,12 +12,14 @@ import numpy as np
 
 from fastequiv import progress
 from fastequiv.checks import InputError
-from fastequiv.engine.native import Records
+from fastequiv.engine import Records
 from fastequiv.sweeps.grid import groups
 from fastequiv.sweeps.identity import question_of
 from fastequiv.sweeps.job import Job
 from fastequiv.sweeps.spec import Spec
 from fastequiv.sweeps.table import compute_chunk, record_type
+
+DEFAULT_PREDICTORS = ("steady", "startup")  # of a spec that names none
 
 
 def check_question(path: Path, manifest: dict[str, Any], job: Job, spec: Spec | None) -> None:
@@ -28,7 +30,9 @@ def check_question(path: Path, manifest: dict[str, Any], job: Job, spec: Spec | 
             f"{path} has format 1, and its spec names files: resume it with `fastequiv sweep` first"
         )
     else:
-        same = question_of(Spec(path, manifest["spec"]).job) == question_of(job)
+        saved = Spec(path, manifest["spec"]).job
+        saved.keep_defaults(DEFAULT_PREDICTORS)
+        same = question_of(saved) == question_of(job)
     if not same:
         raise InputError(
             f"{path} holds the results of another spec, or of other input files; "

@@ -9,6 +9,7 @@ from typing import Any
 
 import numpy as np
 
+from fastequiv.engine import code_fingerprint
 from fastequiv.optimizers import Optimizer
 from fastequiv.optimizers.user_rule import RuleOptimizer
 from fastequiv.problems import Quadratic
@@ -35,7 +36,7 @@ def question_of(job: Job) -> dict[str, str]:
         "target": target,
         **asdict(job.options),
         "endpoint": job.endpoint,
-        "methods": job.methods,
+        "methods": job.predictor_names,
         **asdict(job.bounds),
     }
     for name in job.grid.axes:
@@ -64,12 +65,16 @@ def _axis(job: Job, name: str) -> Any:
 def _plain(value: Any, job: Job) -> Any:
     """The value's meaning, as JSON can hold it."""
     if isinstance(value, Optimizer):
-        code = _code(value.definition.function) if isinstance(value, RuleOptimizer) else None
+        code = (
+            code_fingerprint(value.definition.function)
+            if isinstance(value, RuleOptimizer)
+            else None
+        )
         given = [pair for pair in value.arguments.items() if pair[1] is not None]
         return value.name, code, _plain(given, job)
     if isinstance(value, Schedule):
         if callable(value.identity):
-            return _code(value.identity), _digest(_some_factors(value, job))
+            return code_fingerprint(value.identity), _digest(_some_factors(value, job))
         return value.label, _plain(value.identity, job)
     if isinstance(value, np.ndarray) and value.ndim and value.dtype.kind in "iufb":
         return value.shape, _plain(value.astype("<f8").tobytes(), job)
@@ -84,12 +89,6 @@ def _plain(value: Any, job: Job) -> Any:
     if isinstance(value, int | float | str | None):
         return value
     return _ADDRESS.sub("", str(value))
-
-
-def _code(function: Any) -> str:
-    from fastequiv.engine.jit.user_code import fingerprint  # which loads Numba
-
-    return fingerprint(function)
 
 
 def _some_factors(schedule: Schedule, job: Job) -> list[float]:

@@ -11,13 +11,14 @@ from typing import Any, Literal
 import numpy as np
 from numpy.typing import NDArray
 
-from fastequiv import checks, families, threads
+from fastequiv import checks, families, predictors, threads
 from fastequiv.checks import InputError
-from fastequiv.comparison import choose_endpoint, choose_methods
+from fastequiv.comparison import choose_endpoint
 from fastequiv.engine import COMPRESSIBLE, FILLS_THE_CORES, RunOptions, runs_side_by_side
 from fastequiv.measure import fractions_for
 from fastequiv.optimizers import SGD, Optimizer, check_optimizer
 from fastequiv.optimizers.notation import parse_optimizer
+from fastequiv.predictors import PREDICTORS, Predictor
 from fastequiv.problems import Quadratic
 from fastequiv.sweeps.grid import Axis, Grid, Over, distinct
 from fastequiv.verdicts import Bounds
@@ -34,7 +35,6 @@ _RESULT_COLUMNS = (
     *("endpoint", "t0", "reference_status"),
 )
 _SHAPING_SETTINGS = ("schedule", "ema", "preconditioner")
-_METHOD_COLUMNS = ("", "_error", "_verdict")
 _BUILT_IN_FAMILIES = [getattr(families, name) for name in families.__all__]
 _LANES_OF_A_VECTOR, _LANES_OF_A_CORE = 8, 64
 _UNREPEATABLE = 0  # stands for the digest of a problem that came out in two ways
@@ -42,6 +42,10 @@ _UNREPEATABLE = 0  # stands for the digest of a problem that came out in two way
 
 def settings_named(optimizer: Optimizer) -> list[str]:
     return list(optimizer.arguments | optimizer.settings)
+
+
+def _columns(predictor: Predictor) -> list[str]:
+    return [predictor.name + ending for ending in ("", "_error", "_verdict")]
 
 
 def problem_digest(problem: Quadratic) -> int:
@@ -87,14 +91,30 @@ class Job:
             if endpoint == "sustained":
                 raise InputError("endpoint='sustained' needs sustained=True")
             self.endpoint = "first"
-        self.methods: tuple[str, ...] = ()
+        self.predictors: list[Predictor] = []
+        self.has_default_predictors = self.reference is not None and methods is None
         if self.reference is not None:
-            self.methods = choose_methods(methods)
-        results = [*_RESULT_COLUMNS, *(m + end for m in self.methods for end in _METHOD_COLUMNS)]
+            self.predictors = predictors.choose(methods, [pair[::-1] for pair in pairs])
+        if self.has_default_predictors:  # an axis keeps its name, such as "curvature"
+            self.predictors = [
+                one for one in self.predictors if self.grid.axes.keys().isdisjoint(_columns(one))
+            ]
+        results = [*_RESULT_COLUMNS, *(name for one in self.predictors for name in _columns(one))]
+        if taken := [name for name in results if results.count(name) > 1]:
+            raise InputError(f"{taken[0]} is a column of results: give the predictor another name")
         for axis in self.grid.axes.keys() & results:
             owner = next(owner for owner, axes in self.owned.items() if axis in axes)
             raise InputError(f"{axis} is also a column of results: write {owner}.{axis}")
         self._try_extremes(pairs)
+
+    @property
+    def predictor_names(self) -> list[str]:
+        return [one.name for one in self.predictors]
+
+    def keep_defaults(self, names: Sequence[str] | None) -> None:
+        """Saved work goes on with the predictors that were the defaults when it began."""
+        if self.has_default_predictors and names is not None and PREDICTORS.keys() >= set(names):
+            self.predictors = [PREDICTORS[name] for name in names]
 
     def _bases(self) -> list[Optimizer]:
         if "optimizer" not in self.grid.axes:
@@ -289,7 +309,8 @@ class Job:
                     self.longest_horizon = max(self.longest_horizon, horizon)
         stepped = [pair[0] for pair in pairs if not pair[0].linear]
         self.runs_to_horizon = bool(stepped) and self.options.judges_sustained(stepped[0])
-        python_for_each = "fit" in self.methods or (self.has_users_family and self.owned["problem"])
+        python_for_each = not all(one.in_arrays for one in self.predictors)
+        python_for_each |= self.has_users_family and bool(self.owned["problem"])
         self.in_arrays = batched and not python_for_each
         self._largest = max(sizes)
         share_a_stack = len(sizes) == 1 and self._largest < COMPRESSIBLE

@@ -5,7 +5,7 @@ from dataclasses import dataclass
 from time import monotonic
 
 from fastequiv import threads
-from fastequiv.engine.native import Records
+from fastequiv.engine import Records
 from fastequiv.sweeps.job import Digests, Job
 from fastequiv.sweeps.table import compute_chunk
 

@@ -81,7 +81,7 @@ def sweep(
         reference: The optimizer to predict from, or "same_lr" for plain SGD at each cell's rate.
         endpoint: "first" or "sustained", for the whole sweep. By default it is "sustained" if all
             the optimizers are linear.
-        methods: The predictions to judge, as in `compare`.
+        methods: The predictors to judge, as in `compare`. Each must apply to some cell.
         holds: The relative error up to which a prediction holds.
         fails: The relative error from which it fails.
         max_steps: The horizon of each run.

@@ -5,19 +5,18 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
+from fastequiv import counts, predictors
 from fastequiv.checks import Integers
-from fastequiv.counts import FOREVER
 from fastequiv.endpoints import Status
-from fastequiv.engine import STATUSES
-from fastequiv.engine.native import Records
+from fastequiv.engine import STATUSES, Records
 from fastequiv.sweeps.cells import Cells, run_cells
 from fastequiv.sweeps.job import Job
-from fastequiv.sweeps.predictions import predict_cells
-from fastequiv.verdicts import VERDICTS, relative_errors
+from fastequiv.sweeps.predictions import questions_for
+from fastequiv.verdicts import VERDICTS, trusted
 
 
 def record_type(job: Job) -> np.dtype[Any]:
-    """What is kept of a cell, and stored on disk. Missing counts are -1, and "never" is FOREVER."""
+    """What is kept of a cell, and stored on disk. Counts are as in `fastequiv.counts`."""
     fields = [("first", "<i8"), ("sustained", "<i8"), ("status", "i1"), ("sensitive", "?")]
     if job.options.batch_size is not None or "batch_size" in job.grid.axes:
         fields += [("floor", "<f8")]
@@ -25,14 +24,13 @@ def record_type(job: Job) -> np.dtype[Any]:
         fields += [("low", "<i8"), ("high", "<i8")]
     if job.reference is not None:
         fields += [("t0", "<i8"), ("reference_status", "i1"), ("trusted", "?")]
-    return np.dtype(fields + [(method, "<i8") for method in job.methods])
+    return np.dtype(fields + [(name, "<i8") for name in job.predictor_names])
 
 
 def compute_chunk(job: Job, begin: int, end: int) -> Records:
     _, codes = job.grid.work(begin, end)
     cells = Cells(job, codes)
     chunk = np.empty(len(cells), record_type(job))
-    shaky = f"{job.endpoint}_sensitive"
     for chosen, alike in cells.alike():
         runs, q = run_cells(alike, "optimizer")
         columns = {name: runs[name] for name in ("first", "sustained", "status")}
@@ -43,15 +41,17 @@ def compute_chunk(job: Job, begin: int, end: int) -> Records:
             theirs, _ = run_cells(alike, "reference")
             t0 = columns["t0"] = theirs[job.endpoint]
             columns["reference_status"] = theirs["status"]
-            columns["trusted"] = ~(runs[shaky] | theirs[shaky])
-            columns |= {method: predict_cells(alike, method, t0, q) for method in job.methods}
+            columns["trusted"] = trusted(theirs, runs, job.endpoint)
+            questions = questions_for(alike, t0, q)
+            for one in job.predictors:
+                columns[one.name] = counts.storable(predictors.predict(one, questions))
         for name in chunk.dtype.names or ():
             chunk[name][chosen] = columns[name]
     return chunk
 
 
 def _counts(steps: Integers) -> Any:
-    return pd.arrays.IntegerArray(steps, (steps < 0) | (steps == FOREVER))
+    return pd.arrays.IntegerArray(steps, counts.not_finite(steps))
 
 
 def _named(codes: Any, names: tuple[str, ...]) -> Any:
@@ -83,11 +83,11 @@ class Results:
             table["endpoint"] = _named(np.zeros(job.grid.size, np.int8), (job.endpoint,))
             table["t0"] = _counts(found["t0"])
             table["reference_status"] = _named(found["reference_status"], STATUSES)
-            observed = np.where(found["trusted"], found[job.endpoint], -1)
-            for method in job.methods:
-                errors = relative_errors(found[method], observed)
-                table[method], table[f"{method}_error"] = _counts(found[method]), errors
-                table[f"{method}_verdict"] = _named(job.bounds.verdicts(errors), VERDICTS)
+            observed = found[job.endpoint]
+            for name in job.predictor_names:
+                errors, verdicts = job.bounds.judge(found[name], observed, found["trusted"])
+                table[name], table[f"{name}_error"] = _counts(found[name]), errors
+                table[f"{name}_verdict"] = _named(verdicts, VERDICTS)
         frame = pd.DataFrame(table, copy=False)
         frame.attrs.update(axes=list(job.grid.axes), endpoint=job.endpoint, **vars(job.bounds))
         return frame

@@ -9,10 +9,11 @@ import numpy as np
 
 from fastequiv.checks import Floats, Integers
 from fastequiv.counts import NEVER, Steps
-from fastequiv.optimizers import SGD, Optimizer
-from fastequiv.predictors.clocks.catalogue import Clock, Coordinates, startup_clock, steady_clock
-from fastequiv.predictors.clocks.geometric import Geometric, Race
-from fastequiv.predictors.clocks.search import Gap, Undecided
+from fastequiv.optimizers import Optimizer
+from fastequiv.predictors.clocks.catalogue import Clock, Coordinates, clock_of, startup_clock
+from fastequiv.predictors.clocks.geometric import ExactMatch, Geometric
+from fastequiv.predictors.clocks.loss import PredictedLoss
+from fastequiv.predictors.clocks.reaching import Gap, Undecided
 from fastequiv.predictors.clocks.stepped import Stepped
 from fastequiv.predictors.clocks.summed import Summed
 from fastequiv.problems import Quadratic
@@ -20,11 +21,6 @@ from fastequiv.problems import Quadratic
 _TIE = Fraction(1, 10**15)  # the allowance for rounding in what was stepped before an exact tail
 _SKETCHED_SIZES = 256
 _DOUBT = 100  # a crossing's margin must be this many times its distance from the twin's
-
-CLOCKS: dict[str, Callable[[Optimizer, Coordinates], Clock | None]] = {
-    "steady": steady_clock,
-    "startup": startup_clock,
-}
 
 
 class Converter:
@@ -43,18 +39,16 @@ class Converter:
         order = kept[np.argsort(sizes[kept])]
         return Coordinates(sizes[order], self.problem.curvature[order]), shares[order]
 
-    def clock(self, optimizer: Optimizer, method: str) -> Clock | None:
-        if isinstance(optimizer, SGD) and not optimizer.preconditioner:
-            return CLOCKS[method](optimizer, Coordinates())
-        return CLOCKS[method](optimizer, self._excited[0])
+    def clock(self, optimizer: Optimizer, steady: bool) -> Clock | None:
+        return clock_of(optimizer, lambda: self._excited[0], steady)
 
     def convert(
-        self, t0: int, reference: Optimizer, optimizer: Optimizer, method: str
+        self, t0: int, reference: Optimizer, optimizer: Optimizer, steady: bool = False
     ) -> Steps | None:
         """The least t at which `optimizer` has come as far as `reference` has at t0, or None if
         that cannot be told."""
         try:
-            ours, theirs = (self.clock(one, method) for one in (optimizer, reference))
+            ours, theirs = (self.clock(one, steady) for one in (optimizer, reference))
             if ours is None or theirs is None:
                 return None
             if t0 == 0:
@@ -67,7 +61,7 @@ class Converter:
     def _match(self, t0: int, theirs: Clock, ours: Clock) -> Steps:
         alike = ours.spread is theirs.spread or (ours.factor and ours.factor == theirs.factor)
         if alike and not isinstance(ours.core, Summed) and not isinstance(theirs.core, Summed):
-            return _race(t0, theirs.core, ours.core)
+            return _match_exactly(t0, theirs.core, ours.core)
         gap = self._gap(t0, theirs, ours)
         return ours.core.first(gap, max(ours.slack, theirs.slack))
 
@@ -97,7 +91,7 @@ class Converter:
 
     def uniform_times(self, optimizer: Optimizer, steps: Integers) -> Floats:
         """For rising steps, the one U for all coordinates that predicts what the clock does."""
-        clock = self.clock(optimizer, "startup")
+        clock = self.clock(optimizer, steady=False)
         assert clock is not None
         if clock.uniform:
             return np.array([clock.at(step)[0] for step in steps.tolist()])
@@ -119,29 +113,17 @@ class Converter:
         logs = np.log(sizes)
         wanted = np.linspace(logs[0], logs[-1], _SKETCHED_SIZES)
         few = np.unique(sizes[np.searchsorted(logs, wanted)])
-        clock = startup_clock(optimizer, Coordinates(few))
+        clock = startup_clock(optimizer, lambda: Coordinates(few))
         return lambda steps: np.interp(logs, np.log(few), clock.at(steps))
 
     @cached_property
-    def _log_shares(self) -> Floats:
-        return np.log(self._excited[1])
-
-    def _progress(self, time: Floats) -> float:
-        """`−log Σ share·exp(−2·curvature·U)`, which keeps its digits both early and late."""
+    def _loss(self) -> PredictedLoss:
         where, shares = self._excited
         assert where.curvature is not None
-        with np.errstate(over="ignore", invalid="ignore"):
-            exponents = -2 * where.curvature * time
-            logs = exponents + self._log_shares
-            top = logs.max()
-            if not np.isfinite(top):
-                return -float(top)
-            logs -= top
-            # Terms this far down add nothing, and underflow is slow.
-            late = -float(top + np.log(np.exp(np.maximum(logs, -700, out=logs)).sum()))
-            if abs(late) > 0.01:
-                return late
-            return -float(np.log1p((shares * np.expm1(exponents)).sum()))
+        return PredictedLoss.of(where.curvature, shares)
+
+    def _progress(self, time: Floats) -> float:
+        return float(self._loss.progress(time))
 
 
 def _finite(goal: Floats) -> Floats:
@@ -150,10 +132,10 @@ def _finite(goal: Floats) -> Floats:
     return goal
 
 
-def _race(t0: int, theirs: Geometric | Stepped, ours: Geometric | Stepped) -> Steps:
+def _match_exactly(t0: int, theirs: Geometric | Stepped, ours: Geometric | Stepped) -> Steps:
     """For two clocks that are one number each. Past what is stepped, the arithmetic is exact."""
     if isinstance(theirs, Geometric) and isinstance(ours, Geometric):
-        return Race(theirs, ours).steps_to_match(t0)
+        return ExactMatch(theirs, ours).steps_to_match(t0)
     [goal] = _finite(np.atleast_1d(theirs.at(t0)))
     if goal <= 0:
         return 0
@@ -169,4 +151,4 @@ def _race(t0: int, theirs: Geometric | Stepped, ours: Geometric | Stepped) -> St
             t0 -= stepped
         else:
             theirs = Geometric(Fraction(0), offset=Fraction(goal) * (1 - _TIE))
-    return start + Race(theirs, ours).steps_to_match(t0)
+    return start + ExactMatch(theirs, ours).steps_to_match(t0)

@@ -9,13 +9,13 @@ import math
 from dataclasses import dataclass
 from fractions import Fraction
 from functools import cached_property, lru_cache
-from typing import Any
 
 import numpy as np
 
 from fastequiv.checks import Floats, Integers
 from fastequiv.counts import NEVER, Steps
-from fastequiv.predictors.clocks.search import Gap, first_reaching, least_near
+from fastequiv.predictors.clocks.reaching import Gap, first_reaching
+from fastequiv.predictors.search import least
 
 _PRECISE = decimal.Context(prec=150, Emin=decimal.MIN_EMIN, Emax=decimal.MAX_EMAX, traps=[])
 
@@ -24,13 +24,6 @@ _PRECISE = decimal.Context(prec=150, Emin=decimal.MIN_EMIN, Emax=decimal.MAX_EMA
 def typed(value: float) -> Fraction:
     """The shortest decimal that reads back as this float."""
     return Fraction(decimal.Decimal(repr(float(value))))
-
-
-def momentum_terms(lr: Any, momentum: Any, dampening: Any, nesterov: Any) -> tuple[Any, Any]:
-    """The slope and the lag of SGD's clock, for fractions or for arrays."""
-    buffer = (1 - dampening * (momentum != 0)) / (1 - momentum)
-    lag = lr * (buffer - 1) / (1 - momentum)
-    return lr * buffer, lag * (1 + nesterov * (momentum - 1))
 
 
 @dataclass(frozen=True)
@@ -42,7 +35,7 @@ class Geometric:
 
     slack = 0.0
 
-    def scaled(self, factor: Fraction) -> "Geometric":
+    def scaled(self, factor: Fraction | int) -> "Geometric":
         if factor == 1:
             return self
         return Geometric(self.slope * factor, self.lag * factor, self.ratio, self.offset * factor)
@@ -83,7 +76,7 @@ class Geometric:
         return first_reaching(self.at, self.ceiling, gap, slack)
 
 
-class Race:
+class ExactMatch:
     """Two clocks over a common denominator, for exact questions about when one catches up."""
 
     def __init__(self, reference: Geometric, other: Geometric) -> None:
@@ -103,7 +96,14 @@ class Race:
             return max(-(whole // slope), 1)
         if guess is None:
             guess = max(-whole // slope, 1) if slope else 1
-        return least_near(guess, lambda t: t > 0 and self._sign(slope * t + whole, lag, t0, t) >= 0)
+
+        def gap(t: int) -> float:
+            has_matched = t > 0 and self._sign(slope * t + whole, lag, t0, t) >= 0
+            return math.inf if has_matched else -math.inf
+
+        steps = least(gap, guess)
+        assert steps is not None
+        return steps
 
     def _sign(self, whole: int, lag: int, t0: int, t: int) -> int:
         """The sign of `whole + lag·ratio^t − lag0·ratio0^t0`."""

@@ -1,14 +1,16 @@
-"""SGD's clock, which is one number for every gradient. Adam's and AdamW's are multiples of it."""
+"""Clocks of the form `AsSGD`, before their divisor: one number for every gradient."""
 
 import cmath
 import math
 from fractions import Fraction
+from functools import lru_cache
 
 import numpy as np
 
 from fastequiv.checks import Floats
 from fastequiv.optimizers import SGD, Optimizer
-from fastequiv.predictors.clocks.geometric import Geometric, momentum_terms, typed
+from fastequiv.optimizers.clock_forms import AsSGD
+from fastequiv.predictors.clocks.geometric import Geometric, typed
 from fastequiv.predictors.clocks.stepped import Stepped, Tail
 
 _E_FOLDS = 60  # after which a transient is far below rounding
@@ -32,17 +34,31 @@ def fading_steps(ratio: float) -> int:
     return math.ceil(_E_FOLDS / (1 - ratio))
 
 
-def momentum_core(sgd: SGD) -> Geometric:
-    """The clock without decay or schedule."""
-    momentum = typed(sgd.momentum)
-    terms = momentum_terms(typed(sgd.lr), momentum, typed(sgd.dampening), sgd.nesterov)
-    return Geometric(*terms, momentum)
+@lru_cache(maxsize=1 << 16)
+def momentum_core(
+    lr: float, momentum: float, dampening: float, nesterov: float, steady: bool
+) -> Geometric:
+    """The clock without decay or schedule, or only its slope."""
+    exact = AsSGD(typed(lr), typed(momentum), typed(dampening), bool(nesterov))
+    slope, lag = exact.slope_and_lag()
+    return Geometric(slope) if steady else Geometric(slope, lag, exact.momentum)
 
 
-def linear_core(sgd: SGD, scale: Fraction = Fraction(1)) -> Geometric | Stepped:
-    """The whole clock, times `scale`."""
-    if sgd.weight_decay == 0:
-        return scheduled(momentum_core(sgd).scaled(scale), sgd)
+def linear_core(
+    form: AsSGD, optimizer: Optimizer, steady: bool, scale: Fraction | int
+) -> Geometric | Stepped:
+    """The form's clock under the optimizer's schedule, with `scale` in place of its divisor."""
+    if form.decay == 0:
+        core = momentum_core(form.lr, form.momentum, form.dampening, form.nesterov, steady)
+        return scheduled(core.scaled(scale), optimizer)
+    sgd = SGD(
+        form.lr,
+        form.momentum,
+        form.dampening,
+        form.decay,
+        form.nesterov,
+        schedule=optimizer.schedule,
+    )
     tail = _decaying_tail(sgd, scale)
     if tail and tail.start == 0 and isinstance(tail.gain, Geometric):
         return tail.gain
@@ -54,7 +70,7 @@ def scheduled(core: Geometric, optimizer: Optimizer) -> Geometric | Stepped:
     return core if optimizer.schedule is None else _Weighted(core, optimizer)
 
 
-def _decaying_tail(sgd: SGD, scale: Fraction) -> Tail | None:
+def _decaying_tail(sgd: SGD, scale: Fraction | int) -> Tail | None:
     """At a constant rate, U's distance from `1/decay` is a sum of two powers. The tail begins once
     only a slow, positive one is left. There is none if they grow."""
     if (last := ending(sgd)) is None:
@@ -67,7 +83,7 @@ def _decaying_tail(sgd: SGD, scale: Fraction) -> Tail | None:
     if momentum == 0 and pull < 1:
         return Tail(end, Geometric(Fraction(0), -1 / decay, 1 - pull), decay)
     # One minus each ratio solves y² − total·y + product = 0.
-    product = float(pull) * (1 - sgd.dampening if momentum else 1)
+    product = float(pull) * sgd.gain
     total = 1 - momentum + product * (1 + momentum if sgd.nesterov else 1)
     fast = (total + cmath.sqrt(total * total - 4 * product)) / 2
     slow = product / fast

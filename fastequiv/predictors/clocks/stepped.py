@@ -3,20 +3,18 @@
 from collections.abc import Callable
 from dataclasses import dataclass, replace
 from fractions import Fraction
-from typing import Any
 
 import numpy as np
 
-from fastequiv import threads
 from fastequiv.checks import Floats
-from fastequiv.counts import NEVER, Steps
-from fastequiv.engine import stepping
+from fastequiv.counts import FOREVER, NEVER, Steps
+from fastequiv.engine import Drift, rounds
 from fastequiv.optimizers import Optimizer
 from fastequiv.predictors.clocks.geometric import Geometric
-from fastequiv.predictors.clocks.search import Gap, Undecided, first_reaching, with_allowance
-from fastequiv.predictors.clocks.summed import Straight, Summed
+from fastequiv.predictors.clocks.reaching import Gap, Undecided, first_reaching, with_allowance
+from fastequiv.predictors.clocks.summed import Approach, Straight, Summed
 
-MOST_STEPS = 3 * 10**7
+_MOST_STEPS = 3 * 10**7
 _MOST_WORK = 4 * 10**9  # steps times gradient sizes
 _STRETCH_VALUES = 1 << 17  # few enough to stay in the cache
 _ROUNDING = 1e-13  # a step that adds less than this part of U cannot be told from its neighbours
@@ -30,8 +28,8 @@ class Tail:
     """`U(start + k) = U(start) + (1 − decay·U(start))·gain.at(k)`."""
 
     start: int
-    gain: Geometric | Summed | Straight
-    decay: Fraction = Fraction(0)
+    gain: Geometric | Summed | Straight | Approach
+    decay: Fraction | Floats = Fraction(0)
 
 
 class Stepped:
@@ -49,15 +47,27 @@ class Stepped:
     ) -> None:
         self.optimizer, self.gradients, self.scale = optimizer, gradients, scale
         self.tail, self.ceiling = tail, ceiling
-        self.limit = min(MOST_STEPS, _MOST_WORK // len(gradients))
+        self.limit = min(_MOST_STEPS, _MOST_WORK // len(gradients))
         self._restart()
 
     def _restart(self) -> None:
-        self._run: Any = None
-        self._step = 0
+        self._started: Drift | None = None
+        self._step, width = 0, len(self.gradients)
+        self._rounds = rounds(
+            self.optimizer.rate_schedule,
+            width,
+            horizon=self.tail.start if self.tail else FOREVER,
+            may_stop=True,
+            longest=max(_STRETCH_VALUES // width, 4),
+        )
         # U before the latest stretch of steps, and after each of them.
         self._before = np.zeros(len(self.gradients))
         self._times = np.zeros((0, len(self.gradients)))
+
+    @property
+    def _drift(self) -> Drift:
+        self._started = self._started or Drift(self.optimizer, self.gradients)
+        return self._started
 
     @property
     def _latest(self) -> Floats:
@@ -68,21 +78,16 @@ class Stepped:
         return self.tail is not None and self._step >= self.tail.start
 
     def _stretch(self, factors: Floats | None, steps: int) -> Floats:
-        self._run = self._run or stepping.start_drift(self.optimizer, self.gradients)
-        times: Floats = self._run.advance(factors, steps)
+        times = self._drift.advance(factors, steps)
         with np.errstate(over="ignore", invalid="ignore"):
             times /= -self.gradients / self.scale
         return times
 
     def _advance(self) -> None:
         self._check_reach(self._step + 1)
-        step, schedule = self._step, self.optimizer.rate_schedule
-        length = min(max(step, 64), max(_STRETCH_VALUES // len(self.gradients), 4))
-        if self.tail:
-            length = min(length, self.tail.start - step)
-        times = self._stretch(schedule.factors(step, step + length) if schedule else None, length)
+        step, factors, length = next(self._rounds)
+        times = self._stretch(factors, length)
         self._before, self._times, self._step = self._latest, times, step + length
-        threads.checkpoint(self._step, None)
 
     def _check_reach(self, steps: int) -> None:
         if min(steps, self.tail.start if self.tail else steps) > self.limit:
@@ -124,12 +129,14 @@ class Stepped:
 
     def _after(self, gain: Floats | float) -> Floats:
         assert self.tail
-        return self._latest + (1 - float(self.tail.decay) * self._latest) * gain
+        decay: Floats = np.asarray(self.tail.decay, float)
+        return self._latest + (1 - decay * self._latest) * gain
 
     def exact_tail(self, allowance: Fraction) -> tuple[int, Geometric]:
         """The start of a geometric tail, and U from there on, with a relative `allowance` on what
         was stepped."""
         assert self.tail and isinstance(self.tail.gain, Geometric)  # noqa: PT018
+        assert isinstance(self.tail.decay, Fraction)
         offset = Fraction(self.at(self.tail.start)[0]) * (1 + allowance)
         gain = self.tail.gain.scaled(1 - self.tail.decay * offset)
         return self.tail.start, replace(gain, offset=offset)

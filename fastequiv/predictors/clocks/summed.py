@@ -1,56 +1,77 @@
 """Clocks that are sums of a smooth term over steps, at a cost logarithmic in the step count."""
 
+import math
 from collections.abc import Callable
 from dataclasses import dataclass
 from functools import lru_cache
-from typing import Any
 
 import numpy as np
 
 from fastequiv.checks import Floats
 from fastequiv.counts import Steps
-from fastequiv.predictors.clocks.search import BEYOND_ANY_RUN, Gap, first_reaching
+from fastequiv.predictors.clocks.reaching import BEYOND_ANY_RUN, Gap, first_reaching
 
-_NODES = 12
+ROUGH_ERROR = 2e-6
 _TERM_BY_TERM = 32
+_NODES = 16  # in a panel
+# A sum exceeds the integral between its half steps by these multiples of the change, from one end
+# to the other, in the central differences of order 1, 3, 5 and so on (Euler and Maclaurin).
+_CORRECTIONS = (
+    -1 / 24,
+    17 / 5760,
+    -367 / 967680,
+    27859 / 464486400,
+    -1295803 / 122624409600,
+    5329242827 / 2678117105664000,
+)
+
+
+@lru_cache
+def _end_correction(orders: int) -> tuple[Floats, Floats]:
+    """Offsets from a sum's last step, and their weights."""
+    weights = np.zeros(2 * orders)
+    for order, correction in enumerate(_CORRECTIONS[:orders]):
+        weights[orders - order - 1 : orders + order + 1] += (
+            correction * np.diff(np.eye(2 * order + 2), 2 * order + 1).ravel()
+        )
+    return np.arange(1.0 - orders, orders + 1), weights
+
+
+@lru_cache
+def _legendre() -> tuple[Floats, Floats]:
+    """Gauss's rule on [0, 1], from the polynomials' recurrence."""
+    k = np.arange(1.0, _NODES)
+    points, vectors = np.linalg.eigh(np.diag(k / np.sqrt(4 * k**2 - 1), -1))
+    return (points + 1) / 2, vectors[0] ** 2
+
+
+def summation_rule(steps: Floats, rough: bool = False) -> tuple[Floats, Floats]:
+    """For each count, a row of nodes and one of weights for `Σ f(t)` over t = 1..count, where f has
+    no singularity at Re t > 1. After the first terms, the sum is a corrected integral over log t.
+    It is good to about 15 digits, or if `rough`, to ROUGH_ERROR."""
+    orders, panel_width = (2, 5.0) if rough else (len(_CORRECTIONS), 2.0)
+    (offsets, corrections), (points, sizes) = _end_correction(orders), _legendre()
+    count, begin = steps[:, None], _TERM_BY_TERM + 0.5
+    last, goes_on = np.maximum(count, _TERM_BY_TERM), count > _TERM_BY_TERM
+    ratio = (last + 0.5) / begin
+    panels = max(math.ceil(math.log(ratio.max()) / panel_width), 1)
+    edges = (begin * ratio ** (np.arange(panels + 1) / panels))[..., None]
+    spans = np.log(edges[:, 1:] / edges[:, :-1])
+    inner = edges[:, :-1] * np.exp(spans * points)
+    head = np.arange(1.0, _TERM_BY_TERM + orders + 1) + 0 * count
+    head_weights = 1.0 * (head <= np.minimum(count, _TERM_BY_TERM))
+    head_weights[:, -2 * orders :] -= goes_on * corrections
+    nodes = head, inner.reshape(len(steps), -1), last + offsets
+    weights = head_weights, (spans * sizes * inner).reshape(len(steps), -1), goes_on * corrections
+    return np.concatenate(nodes, axis=1), np.concatenate(weights, axis=1)
 
 
 @lru_cache(maxsize=512)
-def _gauss_rule(count: int) -> tuple[Floats, Floats]:
-    """Gauss's rule for a sum over 0, 1, ..., count − 1, from the Gram polynomials' recurrence."""
-    if count <= _NODES:
-        return np.arange(float(count)), np.ones(count)
-    k, length = np.arange(1.0, _NODES), float(count)
-    beside = k * np.sqrt((1 - (k / length) ** 2) / (16 * k**2 - 4))
-    nodes, vectors = np.linalg.eigh(np.diag(beside, -1))
-    return length * nodes + (length - 1) / 2, length * vectors[0] ** 2
-
-
-def summation_rule(steps: int) -> tuple[Floats, Floats]:
-    """Nodes and weights for `Σ f(t)` over t = 1..steps, where f has no singularity at Re t > 1.
-    Each panel is as long as its distance from 0, which gives about 17 digits."""
-    head = np.arange(1.0, min(steps, _TERM_BY_TERM - 1) + 1)
-    nodes, weights, begin = [head], [np.ones(len(head))], _TERM_BY_TERM
-    while begin <= steps:
-        offsets, sizes = _gauss_rule(min(begin, steps + 1 - begin))
-        nodes.append(float(begin) + offsets)
-        weights.append(sizes)
-        begin *= 2
-    return np.concatenate(nodes), np.concatenate(weights)
-
-
-def _rmsprop_term(s: Any, size: Floats, t: Floats) -> Floats:
-    log_alpha = np.log(np.maximum(s["alpha"], 1e-300))
-    return s["lr"] / (size * np.sqrt(-np.expm1(t * log_alpha)) + s["eps"])  # type: ignore[no-any-return]
-
-
-def _adagrad_term(s: Any, size: Floats, t: Floats) -> Floats:
-    root = np.sqrt(s["initial_accumulator_value"] + t * size * size)
-    return s["lr"] / (1 + (t - 1) * s["lr_decay"]) / (root + s["eps"])  # type: ignore[no-any-return]
-
-
-# What step t adds to U, from the settings and the gradient's size, without momentum or centring.
-TERMS = {"rmsprop": _rmsprop_term, "adagrad": _adagrad_term}
+def _rule_for(steps: int) -> tuple[Floats, Floats]:
+    if steps <= 2 * _TERM_BY_TERM:
+        return np.arange(1.0, steps + 1), np.ones(steps)
+    nodes, weights = summation_rule(np.array([float(steps)]))
+    return nodes[0], weights[0]
 
 
 @dataclass(frozen=True)
@@ -70,7 +91,7 @@ class Summed:
         return self.at(BEYOND_ANY_RUN) + left
 
     def at(self, steps: int) -> Floats:
-        nodes, weights = summation_rule(steps)
+        nodes, weights = _rule_for(steps)
         return (self.term(nodes) * weights).sum(axis=-1)  # type: ignore[no-any-return]
 
     def first(self, gap: Gap, slack: float) -> Steps:
@@ -87,3 +108,14 @@ class Straight:
 
     def at(self, steps: int) -> Floats:
         return self.slope * float(steps)
+
+
+@dataclass(frozen=True)
+class Approach:
+    """A sum whose terms fall by one ratio."""
+
+    ceiling: Floats  # one for each gradient
+    log_ratio: float
+
+    def at(self, steps: int) -> Floats:
+        return self.ceiling * -math.expm1(steps * self.log_ratio)

@@ -17,7 +17,7 @@ from fastequiv.measure import loss_curve
 from fastequiv.optimizers import SGD, Optimizer, check_optimizer
 from fastequiv.predictors.fit.bins import Bins, binned, landmarks, transient
 from fastequiv.predictors.fit.forecast import Forecast, Goal
-from fastequiv.predictors.fit.spectrum import Spectrum, fit_spectrum, losses_by_direction
+from fastequiv.predictors.fit.spectrum import SpectrumFit, fit_spectrum, losses_by_direction
 from fastequiv.predictors.response import stability_edge
 from fastequiv.problems import Quadratic
 from fastequiv.progress import shows_progress
@@ -38,7 +38,7 @@ class Fit(Tabular):
 
     reference: SGD
     bins: Bins
-    spectrum: Spectrum
+    spectrum: SpectrumFit
     given_floor: Floor
 
     @property

@@ -13,7 +13,7 @@ from fastequiv.endpoints import Endpoint
 from fastequiv.measure import steps_to
 from fastequiv.optimizers import SGD
 from fastequiv.predictors.fit.bins import transient
-from fastequiv.predictors.fit.spectrum import Spectrum, losses_by_direction
+from fastequiv.predictors.fit.spectrum import SpectrumFit, losses_by_direction
 from fastequiv.predictors.response import stability_edge
 from fastequiv.problems import Quadratic
 
@@ -65,7 +65,7 @@ class Forecast(Tabular):
 class Goal:
     """The loss to reach, `row @ weights + constant`: a fraction of a loss that is itself fitted."""
 
-    spectrum: Spectrum
+    spectrum: SpectrumFit
     row: Floats
     constant: float
     endpoint: Endpoint

@@ -1,5 +1,6 @@
 """The spectra that explain a binned loss curve: non-negative least squares on a grid."""
 
+from bisect import bisect_left
 from dataclasses import dataclass
 from functools import cached_property
 
@@ -7,10 +8,9 @@ import numpy as np
 
 from fastequiv import threads
 from fastequiv.checks import Floats
-from fastequiv.engine.native import settings_of
 from fastequiv.optimizers import SGD
 from fastequiv.predictors.fit.bins import Bins, transient
-from fastequiv.predictors.response import error_after, gain, mean_swinging_loss, reach
+from fastequiv.predictors.response import error_after, mean_swinging_loss, reach
 
 _SPACING = np.log(10) / 10
 _REFINEMENTS = 20
@@ -25,12 +25,12 @@ _PLAUSIBLE = 9.0  # the rise in chi-squared at three standard deviations
 def losses_by_direction(optimizer: SGD, curvature: Floats, steps: Floats) -> Floats:
     """A row for each step and a column for each curvature. Curvature 0 stands for the floor."""
     slope = curvature ** (1 - optimizer.preconditioner) + optimizer.weight_decay
-    errors = error_after(settings_of(optimizer), slope * (curvature > 0), steps[:, None])
+    errors = error_after(optimizer, slope * (curvature > 0), steps[:, None])
     return np.nan_to_num(errors, nan=1e50).clip(-1e50, 1e50) ** 2  # type: ignore[no-any-return]
 
 
 @dataclass(frozen=True)
-class Spectrum:
+class SpectrumFit:
     """The loss that each curvature holds at step 0, and the evidence for it."""
 
     curvature: Floats  # rising from 0
@@ -65,7 +65,7 @@ class Spectrum:
         return weights / sizes if misfit <= least + allowance else None
 
 
-def fit_spectrum(bins: Bins, reference: SGD, settled: bool, steep: bool = False) -> Spectrum:
+def fit_spectrum(bins: Bins, reference: SGD, settled: bool, steep: bool = False) -> SpectrumFit:
     """Fits in relative error, adding finer curvatures beside those in use for as long as that
     helps. Then it measures the noise around that fit, and fits again by the noise."""
     coarse = _grid(bins, reference, settled, steep)
@@ -90,7 +90,7 @@ def fit_spectrum(bins: Bins, reference: SGD, settled: bool, steep: bool = False)
     directions = int(np.count_nonzero(weights))
     if len(curve) <= _SHORT and directions:
         weights = _spread_out(curvature, weights, design, observed)
-    return Spectrum(curvature, weights, columns @ weights, noise, design, observed, directions)
+    return SpectrumFit(curvature, weights, columns @ weights, noise, design, observed, directions)
 
 
 def _grain(bins: Bins) -> float:
@@ -111,14 +111,15 @@ def _without_stray_tops(curvature: Floats, design: Floats, observed: Floats) -> 
     bolder optimizer diverge. This drops as many of the steepest as the log can do without."""
     weights, least = _nnls(design, observed)
     tops = curvature[: np.flatnonzero(weights).max(initial=0) + 1]
-    low, high = 0, len(tops) - 1
-    while low < high:
-        middle = (low + high) // 2
-        fewer, misfit = _nnls(design, observed, curvature <= tops[middle], weights)
-        if misfit <= least + 1 and fewer[1:].any():
-            weights, high = fewer, middle
-        else:
-            low = middle + 1
+
+    def suffices(top: float) -> bool:
+        nonlocal weights
+        fewer, misfit = _nnls(design, observed, curvature <= top, weights)
+        fits = misfit <= least + 1 and bool(fewer[1:].any())
+        weights = fewer if fits else weights
+        return fits
+
+    bisect_left(tops[:-1].tolist(), True, key=suffices)
     return weights
 
 
@@ -126,11 +127,11 @@ def _grid(bins: Bins, reference: SGD, settled: bool, steep: bool) -> Floats:
     """From too flat to move within the log, up to a quarter turn a step. A steeper direction
     looks much like a flatter one, so those are left out unless `steep` asks for them. In a log
     that has `settled`, every direction has visibly moved by the end."""
-    settings, momentum = settings_of(reference), reference.momentum
-    unit = 1 / (reference.lr * max(float(gain(settings)[0]), 1e-6))
+    momentum = reference.momentum
+    unit = 1 / (reference.lr * max(reference.gain, 1e-6))
     quarter_turn = unit * (1 if reference.nesterov else 1 + momentum)
     top = (1 - 1e-9) * (unit * (1 + momentum**0.5) ** 2 if steep else quarter_turn)
-    flattest = (0.3 if settled else 0.01) / float(reach(settings, bins.step[-1])[0])
+    flattest = (0.3 if settled else 0.01) / float(reach(reference, bins.step[-1]))
     slopes = np.exp(np.arange(np.log(top), np.log(flattest), -_SPACING))
     # Fast directions differ by 1 − h, and oscillating ones by their angle a step.
     count = int(np.clip(min(transient(momentum) / 2, 2 * bins.step[-1]), 24, _MOST_ANGLES))
@@ -149,7 +150,7 @@ def _binned_losses(bins: Bins, reference: SGD, curvature: Floats) -> Floats:
         middle, rows, spread = (one[early, None] for one in (bins.step, bins.rows, bins.spread))
         slope = (curvature + reference.weight_decay) * (curvature > 0)
         stride = spread * np.sqrt(12 / (rows**2 - 1))
-        exact = mean_swinging_loss(settings_of(reference), slope, middle, rows, stride)
+        exact = mean_swinging_loss(reference, slope, middle, rows, stride)
         columns[early] = np.where(np.isfinite(exact), exact, columns[early])
     return columns
 

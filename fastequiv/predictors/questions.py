@@ -1,0 +1,125 @@
+"""What a predictor is asked."""
+
+from collections.abc import Iterable, Iterator, Sequence
+from dataclasses import dataclass, field, replace
+from typing import Any, Protocol
+
+import numpy as np
+from numpy.typing import NDArray
+
+from fastequiv.checks import Floats, Integers
+from fastequiv.endpoints import Endpoint
+from fastequiv.engine import ProblemBatch
+from fastequiv.optimizers import OptimizerColumns
+from fastequiv.problems import Quadratic
+
+
+class Problems(Protocol):
+    """Each question's problem, which is built only when a predictor asks for it."""
+
+    def __getitem__(self, chosen: Integers) -> "Problems": ...
+
+    def each(self) -> Iterable[tuple[Sequence[int], Quadratic]]:
+        """Every problem once, with the places of its questions."""
+
+    def batches(self) -> Iterable[tuple[Integers, ProblemBatch, Integers]]:
+        """The same in arrays: the places of some questions, their problems, and each one's row."""
+
+
+@dataclass
+class OneProblem:
+    """The problem of `count` questions."""
+
+    problem: Quadratic
+    count: int = 1
+
+    def __getitem__(self, chosen: Integers) -> "OneProblem":
+        return OneProblem(self.problem, len(chosen))
+
+    def each(self) -> Iterable[tuple[Sequence[int], Quadratic]]:
+        return [(range(self.count), self.problem)]
+
+    def batches(self) -> Iterable[tuple[Integers, ProblemBatch, Integers]]:
+        places = np.arange(self.count)
+        return [(places, ProblemBatch.of([self.problem]), np.zeros_like(places))]
+
+
+@dataclass
+class Questions:
+    """Each asks how many steps `optimizer` needs for what `reference` did in `t0`.
+
+    `compare` and `sweep` always give `q` and `problems`; `predict_steps` gives what its caller did.
+
+    Attributes:
+        t0: The reference's steps. Only `predict_steps` can ask about 0, in a batch of one.
+        reference: The optimizers that took them.
+        optimizer: The optimizers to predict for.
+        endpoint: What `t0` and the answers count to.
+        q: The fraction of the loss that the reference reached.
+        problems: What it ran on.
+        batch_sizes: The examples in its gradients, if they were noisy.
+        grad: Instead of problems, one gradient size.
+        losses: Instead of problems, the reference's losses from step 0.
+        memo: What one predictor leaves for the next.
+    """
+
+    t0: Integers
+    reference: OptimizerColumns
+    optimizer: OptimizerColumns
+    endpoint: Endpoint
+    q: Floats | None = None
+    problems: Problems | None = None
+    batch_sizes: Floats | None = None
+    grad: float | None = None
+    losses: Floats | None = None
+    memo: dict[object, Any] = field(default_factory=dict)
+
+    def __len__(self) -> int:
+        return len(self.t0)
+
+    def __getitem__(self, chosen: Integers) -> "Questions":
+        return replace(
+            self,
+            t0=self.t0[chosen],
+            reference=self.reference[chosen],
+            optimizer=self.optimizer[chosen],
+            q=None if self.q is None else self.q[chosen],
+            problems=None if self.problems is None else self.problems[chosen],
+            batch_sizes=None if self.batch_sizes is None else self.batch_sizes[chosen],
+        )
+
+    @property
+    def setting_columns(self) -> list[Floats]:
+        """The settings in which either optimizer differs from question to question."""
+        return [*self.reference.settings.values(), *self.optimizer.settings.values()]
+
+    def by_problem(self) -> Iterable[tuple[Sequence[int], Quadratic | None]]:
+        """Every problem once, with the places of its questions; None if there is no problem."""
+        return [(range(len(self)), None)] if self.problems is None else self.problems.each()
+
+
+def _sorted_into_runs(
+    columns: list[NDArray[Any]], count: int
+) -> tuple[Integers, NDArray[np.bool_]]:
+    """An order that puts equal rows together, and where in it a new row begins."""
+    varied = [column for column in columns if (column != column[0]).any()]
+    order = np.lexsort(varied) if varied else np.arange(count)
+    is_new = np.arange(count) == 0
+    for column in varied:
+        ordered = column[order]
+        is_new[1:] |= ordered[1:] != ordered[:-1]
+    return order, is_new
+
+
+def alike(columns: list[NDArray[Any]], count: int) -> Iterator[Integers]:
+    """The rows' places, split so that each part is equal in every column."""
+    order, is_new = _sorted_into_runs(columns, count)
+    yield from np.split(order, np.flatnonzero(is_new)[1:])
+
+
+def distinct(columns: list[NDArray[Any]], count: int) -> tuple[Integers, Integers]:
+    """The place of one of each distinct row, and each row's index into those."""
+    order, is_new = _sorted_into_runs(columns, count)
+    places = np.empty_like(order)
+    places[order] = is_new.cumsum() - 1
+    return order[is_new], places
