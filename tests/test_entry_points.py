@@ -130,7 +130,7 @@ def test_results_agree(cli, toy, arrays, reference, optimizer, methods, used):
         (PLAIN, SGD(0.1, ema=0.9), 0.01, "fit", "method='fit' needs SGD at a constant"),
         (PLAIN, fe.Adam(0.01), 0.01, "doubling", "method='doubling' needs a linear optimizer"),
         (PLAIN, HEAVY, 0.01, "stedy", "fit, doubling, got 'stedy'; did you mean steady?"),
-        (PLAIN, HEAVY, 1.5, "steady", "q must be a number in (0, 1), got 1.5"),
+        (PLAIN, HEAVY, 1.5, "steady", "must be a number in (0, 1), got 1.5"),
     ],
     ids=str,
 )

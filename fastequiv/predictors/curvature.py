@@ -13,6 +13,7 @@ from fastequiv.predictors.response import error_after, reach
 from fastequiv.predictors.search import least_in_brackets
 
 _MOST_DOUBLINGS = 200
+_UNITS = 2.0**51
 
 
 class CurvaturePredictor(SolvingPredictor):
@@ -69,12 +70,14 @@ def _with_momentum(
             break
         low[cells] *= 2
         below[cells], above[cells] = above[cells], gap(cells, 2 * low[cells])
-    # The slope is sought in units that are each worth about 1e-4 steps.
-    units = np.minimum(1e4 * last, 2.0**51)
-    unit = low / units
-    slope = unit * least_in_brackets(
-        lambda cells, count: gap(cells, count * unit[cells]), units, 2 * units, below, above
-    )
+    # The slope is sought in whole units, to a resolution that is worth about 1e-4 steps.
+    unit, units = low / _UNITS, np.full(len(t0), _UNITS)
+
+    def gap_in_units(cells: Integers, count: Floats) -> Floats:
+        return gap(cells, count * unit[cells])
+
+    resolution = 1e-4 * units / last
+    slope = unit * least_in_brackets(gap_in_units, units, 2 * units, below, above, resolution)
     curvature = slope - reference.numbers.weight_decay
     taken = _steps_on(curvature, reference, q, endpoint)
     return np.where(np.abs(taken - last) <= 1e-9 * last, curvature, np.nan)

@@ -25,12 +25,12 @@ def least(
     while below >= 0:
         if low == 0:
             return 0
-        high, above, low = low, below, max(low - stride, 0)
+        high, above, low = low, below, max(guess - stride, 0)
         below, stride = gap(low), stride * max(stride, 2)
     while above < 0:
         if high >= limit:
             return None
-        low, below, high = high, above, int(min(high + stride, limit))
+        low, below, high = high, above, int(min(guess + stride, limit))
         above, stride = gap(high), stride * max(stride, 2)
     same_side = 0
     while high - low > 1:
@@ -55,9 +55,11 @@ def least_in_brackets(
     high: Floats,
     below: Floats | float = np.nan,
     above: Floats | float = np.nan,
+    resolution: Floats | None = None,
 ) -> Floats:
     """For each cell, the least t in (low, high], which are whole numbers below 2⁵³. `gap` is given
-    some cells and a t for each. `below` and `above` are its values at the ends, where known."""
+    some cells and a t for each. `below` and `above` are its values at the ends, where known.
+    With a `resolution`, a secant that moves less than that from the last probe is the answer."""
     found, cells = high.copy(), np.arange(len(low))
     below, above, same_side = np.broadcast_arrays(below, above, np.zeros(len(low), np.int8))
     while (left := np.flatnonzero(high - low > 1)).size:
@@ -72,6 +74,11 @@ def least_in_brackets(
         if (wide := high > _WIDE * (low + 1)).any():
             probe = np.where(wide, np.sqrt((low + 1) * high), probe)
         probe = np.minimum(np.maximum(np.floor(probe), low + 1), high - 1)
+        if resolution is not None:
+            moved = np.where(same_side > 0, high - probe, probe - low)
+            if (is_near := (moved <= resolution[cells]) & (same_side != 0)).any():
+                low, high = np.where(is_near, probe, low), np.where(is_near, probe, high)
+                continue
         value = gap(cells, probe)
         reached = value >= 0
         low, high = np.where(reached, low, probe), np.where(reached, probe, high)

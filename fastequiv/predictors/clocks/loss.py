@@ -32,7 +32,7 @@ class PredictedLoss(NamedTuple):
             # Terms this far down add nothing, and underflow is slow. An infinite top leaves NaN.
             late = -top - np.log(np.exp(np.fmax(logs, -700, out=logs), out=logs).sum(axis=-1))
             is_early = abs(late) <= 0.01
-            if not is_early.any():
+            if not np.count_nonzero(is_early):
                 return late
             early = -np.log1p((self.shares * np.expm1(exponents)).sum(axis=-1))
             return np.where(is_early, early, late)
