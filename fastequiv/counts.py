@@ -45,7 +45,7 @@ def decoded(code: int) -> Steps | None:
 
 
 def not_finite(codes: Integers) -> NDArray[np.bool_]:
-    return np.logical_or(codes < 0, codes == FOREVER)
+    return (codes < 0) | (codes == FOREVER)  # type: ignore[no-any-return]
 
 
 def finite(code: int) -> int | None:

@@ -59,4 +59,4 @@ class Bounds:
 def trusted(reference: Outcomes, optimizer: Outcomes, endpoint: Endpoint) -> Flags:
     """Where a verdict can rest on both runs' endpoints."""
     sensitive = f"{endpoint}_sensitive"
-    return ~np.logical_or(reference[sensitive], optimizer[sensitive])
+    return ~(reference[sensitive] | optimizer[sensitive])  # type: ignore[no-any-return]

@@ -122,6 +122,13 @@ def test_sums_against_the_zeta_function(rough):
             np.testing.assert_allclose(found, expected, rtol=ROUGH_ERROR / 10 if rough else 3e-15)
 
 
+def test_a_sum_of_equal_terms_keeps_its_ties():
+    flat, adam = fe.RMSprop(0.7, alpha=0), fe.Adam(0.1)
+    for t0 in np.geomspace(1, 1e12, 200).astype(int).tolist():
+        assert fe.predict_steps(t0, flat, adam, grad=0.3) == 7 * t0
+        assert fe.predict_steps(7 * t0, adam, flat, grad=0.3) == t0
+
+
 def test_the_searches_find_the_least_integer():
     roots = np.array([0.5, 1, 2.5, 17, 1000.2, 123_456_789, 1e12 + 0.5])
     expected = np.ceil(roots).tolist()

@@ -26,13 +26,15 @@ def assert_rows_equal_single_calls(table, question, **options):
         assert plain(row.get("floor", run.floor)) == run.floor
         if reference is None:
             continue
-        judging = {"endpoint": row["endpoint"], "methods": methods}
+        linear = reference.linear and optimizer.linear
+        applying = [name for name in methods if linear or name in ("steady", "startup")]
+        judging = {"endpoint": row["endpoint"], "methods": applying}
         one = fe.compare(problem, reference, optimizer, **goal, **options, **judging)
         assert plain(row["t0"]) == one.t0
         for name in methods:
-            steps = None if one.predicted[name] == fe.NEVER else one.predicted[name]
+            steps = None if one.predicted.get(name) == fe.NEVER else one.predicted.get(name)
             found = [plain(row[name + ending]) for ending in ("", "_error", "_verdict")]
-            assert found == [steps, one.error[name], one.verdict[name]], (name, row)
+            assert found == [steps, one.error.get(name), one.verdict.get(name)], (name, row)
 
 
 def test_a_map_of_two_directions(threads):

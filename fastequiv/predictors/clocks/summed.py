@@ -58,11 +58,13 @@ def summation_rule(steps: Floats, rough: bool = False) -> tuple[Floats, Floats]:
     edges = (begin * ratio ** (np.arange(panels + 1) / panels))[..., None]
     spans = np.log(edges[:, 1:] / edges[:, :-1])
     inner = edges[:, :-1] * np.exp(spans * points)
+    parts = sizes * inner
+    parts *= np.diff(edges, axis=1) / parts.sum(axis=2, keepdims=True)  # exact for equal terms
     head = np.arange(1.0, _TERM_BY_TERM + orders + 1) + 0 * count
     head_weights = 1.0 * (head <= np.minimum(count, _TERM_BY_TERM))
     head_weights[:, -2 * orders :] -= goes_on * corrections
     nodes = head, inner.reshape(len(steps), -1), last + offsets
-    weights = head_weights, (spans * sizes * inner).reshape(len(steps), -1), goes_on * corrections
+    weights = head_weights, parts.reshape(len(steps), -1), goes_on * corrections
     return np.concatenate(nodes, axis=1), np.concatenate(weights, axis=1)
 
 
