@@ -1,0 +1,201 @@
+"""A run of nodes that stands in for a run of all coordinates, and is refined where that matters."""
+
+from collections import deque
+from collections.abc import Callable, Iterator
+from dataclasses import dataclass, replace
+
+import numpy as np
+from numpy.typing import NDArray
+
+from fastequiv.checks import Floats
+from fastequiv.counts import FOREVER
+from fastequiv.engine.batch import Batch
+from fastequiv.engine.compression import costs, samples
+from fastequiv.engine.compression.boxes import Box, tree_for
+from fastequiv.engine.compression.nodes import Nodes, Report
+
+# The error that each of some ratios can bear.
+Tolerance = Callable[[Floats], Floats]
+
+_SAFETY = 2
+_AIM = 30  # by how much one refinement tries to cut the error, at most
+_LEAD = 1.25
+_PARTED = 0.01  # of a swing
+_LEAST_DRAWS = 256
+
+
+def _stretches(last_step: int) -> Iterator[int]:
+    """The steps at which errors are estimated. They include `last_step`, and go on past it."""
+    step = 0
+    while True:
+        later = step + min(max(step // 8, 32), 1 << 16)
+        yield (step := min(later, last_step) if step < last_step else later)
+
+
+@dataclass(frozen=True)
+class Estimate:
+    """The ratios that follow step `begin`: those of the reported boxes, plus any sample's."""
+
+    begin: int
+    ratios: Floats
+    reports: list[Report]
+    sample: samples.Sample | None = None
+
+    @property
+    def end(self) -> int:
+        return self.begin + len(self.ratios)
+
+    @property
+    def misfit(self) -> float:
+        """The error of the boxes' polynomials."""
+        return _SAFETY * sum(report.error for report in self.reports)
+
+    def part(self, first: int, last: int) -> "Estimate":
+        steps = slice(first, last + 1)
+        sample = self.sample and self.sample.part(steps)
+        return Estimate(self.begin + first, self.ratios[steps], self.reports, sample)
+
+
+class StandIn:
+    """Its first nodes run some way ahead, since a coordinate may burst before any node does."""
+
+    def __init__(self, run: Batch, last_step: int, goes_on: bool, has_twin: bool = False) -> None:
+        """`goes_on` says that a run of all coordinates would have to reach `last_step`."""
+        if schedule := run.optimizer.rate_schedule:
+            held = run.optimizer.replace(schedule=schedule.held_from(last_step - 1))
+            run = replace(run, optimizer=held)
+        self.run, self.tree = run, tree_for(run)
+        boxes, is_linear = self.tree.first_boxes(), run.optimizer.linear_rule
+        self.first = Nodes(run, self.tree.space, boxes, [])
+        # Around an optimum other than 0, torch's rounding sets off bursts sooner.
+        has_twin = (has_twin or run.problems.optimum is not None) and not is_linear
+        self._twin = Nodes(run, self.tree.space, boxes, [], twin=True) if has_twin else None
+        self.chaotic_from = FOREVER  # when a node and its twin had parted
+        self.step, self.budget = 0, costs.Budget(run.problems.size, last_step if goes_on else 0)
+        self._ends, self._lead = _stretches(last_step), 1.0 if is_linear else _LEAD
+        self._ahead: deque[Estimate] = deque()
+        self._finer: list[Nodes] = []
+        self._replaced: set[Box] = set()
+        self._swings: list[tuple[int, float]] = []
+
+    def advance(self) -> Estimate:
+        """The next stretch, from the boxes that are kept."""
+        while not self._ahead or self.first.step < self._lead * self._ahead[0].end:
+            self._look_ahead()
+        estimate = self._ahead.popleft()
+        self.step, reports = estimate.end, estimate.reports
+        self._swings = [(end, swing) for end, swing in self._swings if end >= estimate.begin / 2]
+        for nodes in self._finer:
+            estimate.ratios[:] += nodes.advance(self.step)
+            reports += nodes.reports()
+            self._swings.append((self.step, nodes.swing))
+            self.budget.spent += nodes.size * len(estimate.ratios) + costs.OF_A_LOOK
+        return replace(estimate, reports=[one for one in reports if one.box not in self._replaced])
+
+    def _look_ahead(self) -> None:
+        first, twin, end = self.first, self._twin, next(self._ends)
+        self._ahead.append(Estimate(first.step, first.advance(end), first.reports()))
+        self.budget.spent += first.size * len(self._ahead[-1].ratios)
+        self._swings.append((end, first.swing))
+        if twin:
+            twin.catch_up(end)
+            self._swings.append((end, twin.swing))
+            if np.abs(first.errors - twin.errors).max() > _PARTED * first.swing**0.5 > 0:
+                self.chaotic_from = min(self.chaotic_from, end)
+
+    @property
+    def swing(self) -> float:
+        """The most by which turning round has lately moved a node's squared error."""
+        return float(np.max([swing for _, swing in self._swings]))
+
+    def bursts(self, estimate: Estimate) -> float:
+        """A coordinate that has arrived may be anywhere that a node has swung to. More nodes do
+        not lessen this error, but a sample does."""
+        weight = sum(report.box.weight for report in estimate.reports if not report.is_on_its_way)
+        return _SAFETY * weight * self.swing + (estimate.sample.error if estimate.sample else 0)
+
+    def settle(
+        self, estimate: Estimate, tolerance: Tolerance, counts_bursts: bool, lasts: bool = True
+    ) -> bool:
+        """Corrects the ratios in place until the tolerance is met. False if that would take too
+        much work. Finer boxes are kept while most of the stretch needs them, if `lasts`."""
+        while True:
+            misfit, bursts = estimate.misfit, self.bursts(estimate) if counts_bursts else 0.0
+            allowed = tolerance(estimate.ratios)
+            is_doubtful = ~(allowed > misfit + bursts)
+            if not is_doubtful.any():
+                return True
+            if is_doubtful.mean() < 0.5:
+                parts = [estimate.part(*ends) for ends in _clusters(is_doubtful)]
+                if len(parts[0].ratios) < len(estimate.ratios):
+                    return all(self.settle(one, tolerance, counts_bursts, False) for one in parts)
+            least = float(allowed.min())
+            if not np.isfinite(least + misfit + bursts):
+                return False
+            if misfit > bursts / 2:
+                better = self._refined(estimate, max(least - bursts, misfit / _AIM), lasts)
+            else:
+                better, lasts = self._sampled(estimate, max(least - misfit, bursts / _AIM)), False
+            if better is None:
+                return False
+            estimate = better
+
+    def _replace(self, estimate: Estimate, added: list[Box], removed: list[Box]) -> Nodes:
+        nodes = Nodes(self.run, self.tree.space, added, removed)
+        nodes.catch_up(estimate.begin // 2)
+        nodes.catch_up(estimate.begin)
+        self._swings.append((self.step, nodes.swing))
+        estimate.ratios[:] += nodes.advance(estimate.end)
+        self._swings.append((self.step, nodes.swing))
+        return nodes
+
+    def _refined(self, estimate: Estimate, goal: float, lasts: bool) -> Estimate | None:
+        """Splits the worst boxes, until the others' errors add up to half the goal."""
+        reports = sorted(estimate.reports, key=lambda report: report.error)
+        errors = _SAFETY * np.cumsum([report.error for report in reports])
+        cut = min(int(np.searchsorted(errors, goal / 2, "right")), len(reports) - 1)
+        removed = [report.box for report in reports[cut:]]
+        members = sum(len(box.members) for box in removed)
+        stepped = 5 * sum(box.weights.size for box in removed)
+        if not self.budget.spend(
+            costs.OF_A_MEMBER * members + stepped * estimate.end, estimate.end
+        ):
+            return None
+        added = [box for one in reports[cut:] for box in self.tree.split(one.box, one.worst_axis)]
+        nodes = self._replace(estimate, added, removed)
+        if lasts:
+            self._finer.append(nodes)
+            self._replaced.update(removed)
+        return replace(estimate, reports=reports[:cut] + nodes.reports())
+
+    def _sampled(self, estimate: Estimate, goal: float) -> Estimate | None:
+        """Has a sample stand for the boxes that only swing, or a larger sample than before."""
+        swing, before = self.swing, estimate.sample
+        kept = [report for report in estimate.reports if report.reach > _SAFETY * swing]
+        removed = [report.box for report in estimate.reports if report.reach <= _SAFETY * swing]
+        members = [box.members for box in removed] + ([before.population] if before else [])
+        left = self.bursts(Estimate(estimate.begin, estimate.ratios, kept))
+        if not members or left > self.bursts(estimate) / 2:
+            return None
+        population = np.concatenate(members)
+        needed = (samples.REACH * swing * self.run.problems.weights[population].sum() / goal) ** 2
+        draws = max(1.5 * needed, _LEAST_DRAWS, 4 * before.draws if before else 0)
+        stepped = 2 * draws + sum(box.weights.size for box in removed)
+        if not self.budget.spend(
+            stepped * estimate.end + costs.OF_A_MEMBER * len(population), estimate.end
+        ):
+            return None
+        sample = samples.sampled(
+            self.run, population, int(draws), swing, estimate.begin, estimate.end
+        )
+        estimate.ratios[:] += sample.ratios - (before.ratios if before else 0)
+        if removed:
+            self._replace(estimate, [], removed)
+        return replace(estimate, reports=kept, sample=sample)
+
+
+def _clusters(is_doubtful: NDArray[np.bool_]) -> list[tuple[int, int]]:
+    """The first and last of each group of doubtful steps, of which there are at most eight."""
+    steps = np.flatnonzero(is_doubtful)
+    groups = np.split(steps, 1 + np.flatnonzero(np.diff(steps) > 1 + len(is_doubtful) // 8))
+    return [(int(group[0]), int(group[-1])) for group in groups]
