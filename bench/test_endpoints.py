@@ -18,7 +18,7 @@ from bench.workloads import (
     STEPS,
     case,
     first_below,
-    repeated_spectrum,
+    repeated_problem,
     stepping_peer,
     sustained_below,
     true_curve,
@@ -29,7 +29,7 @@ from bench.workloads import (
 @pytest.mark.parametrize("name", [name for name in OPTIMIZERS if name != "Nesterov"])
 def test_steps_to(measure, name, size):
     optimizer, steps = OPTIMIZERS[name], STEPS[size]
-    problem, curve = fe.Quadratic(repeated_spectrum(size)), true_curve(optimizer, steps)
+    problem, curve = repeated_problem(optimizer, size), true_curve(optimizer, steps)
     q = float(curve[-2:].mean())  # so late that no proof can cut the run short
     measure(
         f"{name}, {power(size)} coordinates",

@@ -12,13 +12,20 @@ import fastequiv as fe
 from bench.peers import closed_form
 from bench.tools.memory import Memory
 from bench.tools.table import power
-from bench.workloads import OPTIMIZERS, case, first_below, repeated_spectrum, true_curve
+from bench.workloads import (
+    OPTIMIZERS,
+    case,
+    first_below,
+    repeated_problem,
+    repeated_spectrum,
+    true_curve,
+)
 
 SIZES = [case(10**6, quick=True), 10**7]
 
 
 def first_step(size, optimizer, q, **options):
-    return fe.steps_to(fe.Quadratic(repeated_spectrum(size)), optimizer, q, **options).first
+    return fe.steps_to(repeated_problem(optimizer, size), optimizer, q, **options).first
 
 
 @pytest.mark.parametrize("size", SIZES)

@@ -1,8 +1,9 @@
 """Batch noise
 
 `loss_curve` for 500 steps at batch size 16, with each direction's noise equal to its curvature.
-Adaptive optimizers take the mean of 32 replicas, so their error is sampling error: the largest gap
-to 256 replicas in NumPy. Momentum's curve is exact, and is checked against its moment recursion.
+Adaptive optimizers start from normal numbers and take the mean of 32 replicas of every coordinate,
+so their error is sampling error: the largest gap to 256 replicas in NumPy. Momentum's curve is
+exact, and is checked against its moment recursion.
 """
 
 from functools import cache, partial
@@ -14,7 +15,7 @@ import fastequiv as fe
 from bench.peers import textbook, with_optax
 from bench.tools.measuring import Peer
 from bench.tools.table import power
-from bench.workloads import case, repeated_spectrum, spectrum
+from bench.workloads import case, normal_start, repeated_spectrum, spectrum
 
 STEPS, BATCH, REPLICAS, PERIOD = 500, 16, 32, 100
 SAMPLED = {"Adam": fe.Adam(lr=0.002), "RMSprop": fe.RMSprop(lr=0.002), "Lion": fe.Lion(lr=0.001)}
@@ -25,24 +26,37 @@ def mean_curve(optimizer):
     curvature = np.tile(spectrum(PERIOD)[:, None], 256)
     draw, spread = np.random.default_rng(0).standard_normal, np.sqrt(curvature / BATCH)
     noise = (spread * draw(spread.shape) for _ in range(STEPS))
-    return textbook.numpy_curve(optimizer, curvature, STEPS, dtype=float, noise=noise).mean(axis=1)
+    x0 = normal_start(PERIOD)[:, None]
+    curves = textbook.numpy_curve(optimizer, curvature, STEPS, dtype=float, noise=noise, x0=x0)
+    return curves.mean(axis=1)
 
 
 @pytest.mark.parametrize("size", [case(100, quick=True), 10**4])
 @pytest.mark.parametrize("name", SAMPLED)
 def test_sampled(measure, name, size):
     optimizer, curvature = SAMPLED[name], repeated_spectrum(size, PERIOD)
-    problem, sample = fe.Quadratic(curvature, noise=curvature), min(STEPS, 10**6 // size)
+    x0 = normal_start(size, PERIOD)
+    problem, sample = fe.Quadratic(curvature, x0, noise=curvature), min(STEPS, 10**6 // size)
     under_vmap = Peer(
         "optax",
-        partial(with_optax.noisy_curve, optimizer, curvature, curvature / BATCH, sample, REPLICAS),
+        partial(
+            with_optax.noisy_curve, optimizer, curvature, x0, curvature / BATCH, sample, REPLICAS
+        ),
         target=2,
         fraction=sample / STEPS,
         expected=mean_curve(optimizer)[: sample + 1],
     )
     measure(
         f"{name}, {power(size)} coordinates",
-        partial(fe.loss_curve, problem, optimizer, STEPS, batch_size=BATCH, replicas=REPLICAS),
+        partial(
+            fe.loss_curve,
+            problem,
+            optimizer,
+            STEPS,
+            batch_size=BATCH,
+            replicas=REPLICAS,
+            method="step",
+        ),
         expected=mean_curve(optimizer),
         tolerance=0.03,
         work=size * REPLICAS * STEPS,

@@ -12,7 +12,7 @@ import pytest
 import fastequiv as fe
 from bench.peers import with_optax
 from bench.tools.table import power
-from bench.workloads import ADAPTIVE, STEPS, case, repeated_spectrum, stepping_peer, true_curve
+from bench.workloads import ADAPTIVE, STEPS, case, repeated_problem, stepping_peer, true_curve
 
 
 @fe.rule
@@ -24,7 +24,7 @@ def MyAdam(x, g, m, v, *, t, lr=1e-3, beta1=0.9, beta2=0.999, eps=1e-8):
 
 # Each rule, and the optimizer that tells the reference and the peer what it does.
 RULES = {
-    "Lion": (fe.Lion(lr=5e-5), fe.Lion(lr=5e-5)),
+    "Lion": (fe.Lion(lr=5e-8), fe.Lion(lr=5e-8)),
     "Adam": (MyAdam(lr=ADAPTIVE["Adam"].lr), ADAPTIVE["Adam"]),
 }
 
@@ -35,7 +35,7 @@ def test_rule(measure, name, size):
     (rule, same), steps = RULES[name], STEPS[size]
     measure(
         f"{name} as a rule, {power(size)} coordinates",
-        partial(fe.loss_curve, fe.Quadratic(repeated_spectrum(size)), rule, steps),
+        partial(fe.loss_curve, repeated_problem(same, size), rule, steps),
         expected=true_curve(same, steps),
         tolerance=1e-10,
         work=size * steps,

@@ -1,8 +1,8 @@
 """Small runs
 
-Batches of 1,024 runs, each with its own rate, are judged on both endpoints through their horizon,
-twin runs included. The error is that of `first`, since these runs turn chaotic later. The single
-run has 2 coordinates and takes 10⁶ steps.
+Batches of 1,024 runs from one normal start, each with its own rate, are judged on both endpoints
+through their horizon, twin runs included. The error is that of `first`, since these runs turn
+chaotic later. The single run has 2 coordinates and takes 10⁶ steps.
 """
 
 from functools import cache, partial
@@ -13,7 +13,7 @@ import pytest
 import fastequiv as fe
 from bench.peers import textbook, with_optax
 from bench.tools.measuring import Peer
-from bench.workloads import ADAPTIVE, case, first_below, spectrum
+from bench.workloads import ADAPTIVE, case, first_below, normal_start, spectrum
 
 RUNS, STEPS, Q = 1024, 2000, 0.01
 RATES = np.geomspace(0.003, 0.1, RUNS)
@@ -22,10 +22,10 @@ RATES = np.geomspace(0.003, 0.1, RUNS)
 def measure_batch(measure, title, name, size, run, answer, steps=STEPS):
     optimizer = ADAPTIVE[name]
     curvature = np.tile(spectrum(size)[:, None], RUNS)
-    curves = textbook.numpy_curve(optimizer, curvature, steps, [RATES] * steps, float)
+    x0 = np.tile(normal_start(size)[:, None], RUNS)
+    curves = textbook.numpy_curve(optimizer, curvature, steps, [RATES] * steps, float, x0=x0)
 
     def under_vmap():
-        x0 = np.ones_like(curvature)
         endpoints = with_optax.endpoints(optimizer, curvature, x0, Q, steps, lr=RATES)
         return lambda: endpoints()[0]
 
@@ -44,7 +44,7 @@ def measure_batch(measure, title, name, size, run, answer, steps=STEPS):
 def test_run_batch(measure, name, size):
     settings = fe.kernels.pack(ADAPTIVE[name].replace(lr=lr) for lr in RATES)
     curvature = spectrum(size)[None]
-    run = partial(fe.kernels.run_batch, settings, curvature, np.ones((1, size)), Q, STEPS)
+    run = partial(fe.kernels.run_batch, settings, curvature, normal_start(size)[None], Q, STEPS)
     measure_batch(measure, "`run_batch`", name, size, run, lambda found: found[0])
 
 
@@ -53,7 +53,7 @@ def test_run_batch(measure, name, size):
 )
 @pytest.mark.parametrize("name", ADAPTIVE)
 def test_sweep(measure, name, size, steps):
-    problem = fe.Quadratic(spectrum(size))
+    problem = fe.Quadratic(spectrum(size), normal_start(size))
     run = partial(fe.sweep, problem, ADAPTIVE[name], Q, over={"lr": RATES}, max_steps=steps)
     measure_batch(measure, "`sweep`", name, size, run, lambda rows: rows["first"].fillna(-1), steps)
 

@@ -1,8 +1,9 @@
 """Stepping one run
 
-`loss_curve` from `x0 = 1` on the curvatures `1/j`, `j ≤ 1000`, repeated to fill the size: 10,000
-steps up to 10⁴ coordinates, 1,000 up to 10⁶, and 500 at 10⁷. The error is the worst of any step,
-against a loop in extended precision. The target holds against the faster of optax and torch.
+`loss_curve` on the curvatures `1/j`, `j ≤ 1000`, repeated to fill the size: 10,000 steps up to 10⁴
+coordinates, 1,000 up to 10⁶, and 500 at 10⁷. SGD starts from `x0 = 1`, and adaptive optimizers from
+normal numbers, repeated likewise. The error is the worst of any step, against a loop in extended
+precision. The target holds against the faster of optax and torch.
 """
 
 from functools import partial
@@ -18,7 +19,7 @@ from bench.workloads import (
     OPTIMIZERS,
     STEPS,
     case,
-    repeated_spectrum,
+    repeated_problem,
     stepping_peer,
     true_curve,
 )
@@ -39,7 +40,7 @@ ARITHMETIC = {
 @pytest.mark.parametrize("name", OPTIMIZERS)
 def test_curve(measure, name, size):
     optimizer, steps, target = OPTIMIZERS[name], STEPS[size], 10 if name in LINEAR else 4
-    problem = fe.Quadratic(repeated_spectrum(size))
+    problem = repeated_problem(optimizer, size)
     measure(
         f"{name}, {power(size)} coordinates",
         partial(fe.loss_curve, problem, optimizer, steps, method="step"),

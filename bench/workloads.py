@@ -9,17 +9,17 @@ import fastequiv as fe
 from bench.peers import textbook
 from bench.tools.measuring import Peer
 
-# The rates are low enough that no run turns chaotic or subnormal within 10,000 steps.
+# The rates are low enough that no coordinate oscillates or turns subnormal within 10,000 steps.
 LINEAR = {
     "SGD": fe.SGD(lr=0.01),
     "momentum": fe.SGD(lr=0.001, momentum=0.9),
     "Nesterov": fe.SGD(lr=0.001, momentum=0.9, nesterov=True),
 }
 ADAPTIVE = {
-    "Adam": fe.Adam(lr=5e-5),
-    "AdamW": fe.AdamW(lr=5e-5),
-    "RMSprop": fe.RMSprop(lr=5e-5),
-    "Adagrad": fe.Adagrad(lr=2e-3, eps=0),
+    "Adam": fe.Adam(lr=5e-8),
+    "AdamW": fe.AdamW(lr=5e-8),
+    "RMSprop": fe.RMSprop(lr=5e-8),
+    "Adagrad": fe.Adagrad(lr=2e-6, eps=0),
 }
 OPTIMIZERS = LINEAR | ADAPTIVE
 
@@ -43,9 +43,24 @@ def repeated_spectrum(size, period=_PERIOD):
     return np.resize(spectrum(period), size)
 
 
+def normal_start(size, period=None):
+    """What `x0="normal"` gives, repeated after `period`. Releases without it are timed too."""
+    return np.resize(np.random.default_rng(0).standard_normal(period or size), size)
+
+
+def repeated_start(optimizer, size):
+    """From equal starts, an adaptive optimizer would see one coordinate many times over."""
+    return 1.0 if optimizer.name == "SGD" else normal_start(size, _PERIOD)
+
+
+def repeated_problem(optimizer, size):
+    return fe.Quadratic(repeated_spectrum(size), repeated_start(optimizer, size))
+
+
 @cache
 def true_curve(optimizer, steps):
-    return textbook.numpy_curve(optimizer, repeated_spectrum(_PERIOD), steps)
+    x0 = repeated_start(optimizer, _PERIOD)
+    return textbook.numpy_curve(optimizer, repeated_spectrum(_PERIOD), steps, x0=x0)
 
 
 def stepping_peer(name, curve, optimizer, size, target=None, most_steps=10**4):
@@ -53,7 +68,7 @@ def stepping_peer(name, curve, optimizer, size, target=None, most_steps=10**4):
     steps = min(STEPS[size], _PEER_WORK // size, most_steps)
     return Peer(
         name,
-        partial(curve, optimizer, repeated_spectrum(size), steps),
+        partial(curve, optimizer, repeated_spectrum(size), steps, repeated_start(optimizer, size)),
         target,
         fraction=steps / STEPS[size],
         expected=true_curve(optimizer, STEPS[size])[: steps + 1],

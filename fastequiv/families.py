@@ -5,6 +5,7 @@ import numpy as np
 from fastequiv import checks
 from fastequiv.checks import POSITIVE, UNIT
 from fastequiv.problems import Quadratic
+from fastequiv.problems.quadratic import Start
 
 __all__ = ["log_spaced", "power_law", "two_directions"]
 
@@ -19,21 +20,55 @@ def two_directions(
 
 
 def power_law(
-    size: int = 1000, exponent: float = 1.0, top: float = 1.0, grad_norm: float | None = None
+    size: int = 1000,
+    exponent: float = 1.0,
+    top: float = 1.0,
+    grad_norm: float | None = None,
+    x0: Start = 1.0,
+    seed: int = 0,
 ) -> Quadratic:
-    """Curvatures `top / j^exponent`, from `x0 = 1` or the multiple that gives `grad_norm`."""
-    return _rescaled(Quadratic.power_law(size, exponent, top), grad_norm)
+    """Curvatures `top / j^exponent`.
+
+    Args:
+        size: The number of coordinates.
+        exponent: How fast the curvatures fall.
+        top: The largest curvature.
+        grad_norm: If given, the start is scaled so that the initial gradient has this norm.
+        x0: The start, or "normal" for a standard normal one.
+        seed: Picks the normal start.
+
+    Returns:
+        The problem.
+    """
+    return _rescaled(Quadratic.power_law(size, exponent, top, x0=x0, seed=seed), grad_norm)
 
 
 def log_spaced(
-    size: int = 1000, slow: float = 0.001, fast: float = 1.0, grad_norm: float | None = None
+    size: int = 1000,
+    slow: float = 0.001,
+    fast: float = 1.0,
+    grad_norm: float | None = None,
+    x0: Start = 1.0,
+    seed: int = 0,
 ) -> Quadratic:
-    """Curvatures at equal ratios, from `x0 = 1` or the multiple that gives `grad_norm`."""
-    return _rescaled(Quadratic.log_spaced(size, slow, fast), grad_norm)
+    """Curvatures at equal ratios.
+
+    Args:
+        size: The number of coordinates.
+        slow: The first curvature.
+        fast: The last curvature.
+        grad_norm: If given, the start is scaled so that the initial gradient has this norm.
+        x0: The start, or "normal" for a standard normal one.
+        seed: Picks the normal start.
+
+    Returns:
+        The problem.
+    """
+    return _rescaled(Quadratic.log_spaced(size, slow, fast, x0=x0, seed=seed), grad_norm)
 
 
 def _rescaled(problem: Quadratic, grad_norm: float | None) -> Quadratic:
     if grad_norm is None:
         return problem
     scale = checks.number("grad_norm", grad_norm, POSITIVE) / np.sqrt((problem.gradient**2).sum())
-    return Quadratic(problem.curvature, scale)
+    return Quadratic(problem.curvature, scale * problem.x0)

@@ -55,14 +55,15 @@ def _betas(optimizer):
     return arguments.get("betas", (arguments.get("beta1", 0.0), arguments.get("beta2", 0.0)))
 
 
-def numpy_curve(optimizer, curvature, steps, rates=None, dtype=np.longdouble, noise=None):
-    """Loss ratios from x = 1, by default in extended precision. `rates[t]` replaces the rate of
+def numpy_curve(optimizer, curvature, steps, rates=None, dtype=np.longdouble, noise=None, x0=1.0):
+    """Loss ratios from `x0`, by default in extended precision. `rates[t]` replaces the rate of
     step t + 1, and may hold one for each of several runs, which are then columns of `curvature`.
     `noise` yields what to add to each step's gradient."""
     rule, (b1, b2) = rule_of(optimizer), np.array(_betas(optimizer), dtype)
     curvature = np.asarray(curvature, dtype)
-    x, m, v = np.ones_like(curvature), 0.0, 0.0
-    losses, g = [curvature.sum(axis=0)], curvature
+    x, m, v = np.full_like(curvature, x0), 0.0, 0.0
+    g = curvature * x
+    losses = [(g * x).sum(axis=0)]
     for t in range(1, steps + 1):
         lr = optimizer.lr if rates is None else rates[t - 1]
         g = g if noise is None else g + next(noise)
@@ -96,11 +97,12 @@ def _numba_loop(optimizer):
     return loop
 
 
-def numba_curve(optimizer, curvature, steps):
+def numba_curve(optimizer, curvature, steps, x0=1.0):
     """Each thread takes its coordinates through all the steps, which beats a `prange` a step."""
-    loop, initial = _numba_loop(optimizer), curvature.sum()
-    parts = np.array_split(curvature, min(fe.get_threads(), -(-len(curvature) // 256)))
-    states = [(part.copy(), *(np.full_like(part, at) for at in (1, 0, 0))) for part in parts]
+    loop, initial = _numba_loop(optimizer), (curvature * x0 * x0).sum()
+    rows = np.array(np.broadcast_arrays(curvature, x0, 0.0, 0.0))
+    parts = np.array_split(rows, min(fe.get_threads(), -(-len(curvature) // 256)), axis=1)
+    states = [part.copy() for part in parts]
 
     def run():
         with ThreadPoolExecutor(len(states)) as pool:

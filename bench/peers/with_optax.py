@@ -56,17 +56,18 @@ def _curve(optimizer, steps):
             x, state = _step(transformation, *carry, curvature * carry[0])
             return (x, state), jnp.vdot(curvature * x, x)
 
+        initial = jnp.vdot(curvature * x, x)
         # Unrolling helps a little on a tiny problem, and hurts on a large one.
         carry, losses = jax.lax.scan(step, (x, state), length=steps, unroll=1 + (len(x) <= 8))
-        return jnp.append(1.0, losses / curvature.sum()), carry
+        return jnp.append(1.0, losses / initial), carry
 
     # Donated buffers are updated in place, so no allocation is timed.
     return jax.jit(run, donate_argnums=(1, 2))
 
 
-def curve(optimizer, curvature, steps):
-    """Loss ratios from x = 1."""
-    x = _libraries()[1].ones(len(curvature))
+def curve(optimizer, curvature, steps, x0=1.0):
+    """Loss ratios from `x0`."""
+    x = _libraries()[1].array(np.full(len(curvature), x0))
     return _ready(_curve(optimizer, steps), curvature, x, _transformation(optimizer).init(x))
 
 
@@ -102,24 +103,29 @@ def _noisy_curve(optimizer, steps):
     jax, jnp, _ = _libraries()
     transformation = _transformation(optimizer)
 
-    def replica(curvature, spread, key):
+    def replica(curvature, x, spread, key):
         def step(carry, key):
             gradient = curvature * carry[0] + spread * jax.random.normal(key, curvature.shape)
             x, state = _step(transformation, *carry, gradient)
             return (x, state), jnp.vdot(curvature * x, x)
 
-        x = jnp.ones_like(curvature)
         return jax.lax.scan(step, (x, transformation.init(x)), jax.random.split(key, steps))[1]
 
-    def run(curvature, spread, keys):
-        losses = jax.vmap(replica, (None, None, 0))(curvature, spread, keys)
-        return (jnp.append(1.0, losses.mean(axis=0) / curvature.sum()),)
+    def run(curvature, x, spread, keys):
+        losses = jax.vmap(replica, (None, None, None, 0))(curvature, x, spread, keys)
+        return (losses / jnp.vdot(curvature * x, x),)
 
     return jax.jit(run)
 
 
-def noisy_curve(optimizer, curvature, variance, steps, replicas):
-    """Mean loss ratios of replicas under `vmap`, from x = 1."""
+def noisy_curves(optimizer, curvature, x0, variance, steps, replicas):
+    """A row of loss ratios for each replica under `vmap`, from step 1."""
     random = _libraries()[0].random
     keys = random.split(random.key(0), replicas)
-    return _ready(_noisy_curve(optimizer, steps), curvature, np.sqrt(variance), keys)
+    return _ready(_noisy_curve(optimizer, steps), curvature, x0, np.sqrt(variance), keys)
+
+
+def noisy_curve(*arguments):
+    """The mean of `noisy_curves`, from step 0."""
+    curves = noisy_curves(*arguments)
+    return lambda: np.r_[1, curves().mean(axis=0)]

@@ -1,8 +1,8 @@
 """torch.optim in float64, with the gradient written in place instead of by autograd."""
 
 
-def curve(optimizer, curvature, steps):
-    """Loss ratios from x = 1."""
+def curve(optimizer, curvature, steps, x0=1.0):
+    """Loss ratios from `x0`."""
     import torch
 
     curvature = torch.tensor(curvature)
@@ -18,7 +18,7 @@ def curve(optimizer, curvature, steps):
     stepper.step()
     for value in stepper.state[x].values():
         value.zero_()
-    x.fill_(1)
+    x.copy_(torch.tensor(x0, dtype=torch.float64))
 
     def run():
         for t in range(steps + 1):

@@ -110,7 +110,8 @@ _PROBLEM = {
     "log_spaced": {"type": NUMBERS, "metavar": "N,LOW,HIGH", "help": "Instead: log-spaced ones."},
     "spectrum": {"type": FILE, "help": "Instead: a file of eigenvalues, or nodes and weights."},
     "drop_negative": _flag("Leave out that file's negative eigenvalues."),
-    "x0": _numbers("The start.  [default: 1]"),
+    "x0": {"type": _Numbers("normal"), "help": "The start, or the word 'normal'.  [default: 1]"},
+    "x0_seed": {"type": COUNT, "help": "The seed of a normal start.  [default: 0]"},
     "share": _numbers("Instead: each direction's share of the initial loss."),
     "grad_norm": _number("With --share, the norm of the initial gradient."),
     "gradient": _numbers("Instead: the initial gradient."),
@@ -180,7 +181,7 @@ run = group(
     max_steps={"type": COUNT, "help": "The horizon. Without it, SGD is answered for all time."},
     batch_size=_number("Follow the expected loss under --noise."),
     replicas={"type": COUNT, "help": "Runs that sample an adaptive one's noise.  [default: 32]"},
-    seed={"type": COUNT, "help": "Their seed.  [default: 0]"},
+    seed={"type": COUNT, "help": "The seed of that noise.  [default: 0]"},
 )
 
 judging = group(

@@ -20,14 +20,28 @@ INITIAL_LOSS = Interval(1e-100, 1e100)
 
 # Where the coordinates came from. Adaptive optimizers make sense in the original ones only.
 Basis = Literal["original", "eigenvectors", "fitted"]
+Start = ArrayLike | Literal["normal"]
+MAX_SEED = 2**63 - 1
 
 
 @dataclass(frozen=True, init=False, repr=False, eq=False)
 class Quadratic:
     """The loss `L(x) = ½ Σ multiplicity_j · curvature_j · (x_j − optimum_j)²`, started at `x0`.
 
-    Scalars broadcast. `multiplicity` lets one entry stand for several equal coordinates, and need
-    not be whole. `noise` is the variance of one example's gradient, used with `batch_size=`.
+    Scalars broadcast.
+
+    Args:
+        curvature: Each entry's curvature, which must not be negative.
+        x0: The start, or "normal" for a standard normal number in each entry. Adaptive optimizers
+            hardly see curvature, so from equal starts they move all coordinates alike.
+        optimum: Where the loss is zero.
+        multiplicity: How many equal coordinates each entry stands for. It need not be whole.
+        noise: The variance of one example's gradient, used with `batch_size=`.
+        basis: Where the coordinates came from. Adaptive optimizers need the "original" ones.
+        seed: Picks the normal start, which is `numpy.random.default_rng(seed).standard_normal`.
+
+    Raises:
+        ValueError: If a value is out of range, the lengths differ, or the initial loss is zero.
 
     >>> Quadratic([0.001, 0.5], x0=[10, 1])
     Quadratic(2 coordinates, curvature 0.001 to 0.5, initial loss 0.3)
@@ -48,15 +62,16 @@ class Quadratic:
     def __init__(
         self,
         curvature: ArrayLike,
-        x0: ArrayLike = 1.0,
+        x0: Start = 1.0,
         optimum: ArrayLike = 0.0,
         *,
         multiplicity: ArrayLike | None = None,
         noise: ArrayLike | None = None,
         basis: Basis = "original",
+        seed: int = 0,
     ) -> None:
         arrays = _checked(curvature, optimum, multiplicity, noise)
-        point = checks.numbers("x0", x0, FINITE)
+        point = _starting_point(x0, seed, checks.same_length(**arrays))
         checks.same_length(x0=point, **arrays)
         start = point - arrays["optimum"] if arrays["optimum"].any() else point
         self._fill({**arrays, "x0": point, "start": start}, basis)
@@ -134,14 +149,34 @@ class Quadratic:
 
     @classmethod
     def power_law(cls, size: int, exponent: float = 1.0, top: float = 1.0, **rest: Any) -> Self:
-        """Curvatures `top / j^exponent` for `j = 1..size`. The rest goes to `Quadratic`."""
+        """Curvatures `top / j^exponent` for `j = 1..size`.
+
+        Args:
+            size: The number of coordinates.
+            exponent: How fast the curvatures fall.
+            top: The largest curvature.
+            **rest: Goes to `Quadratic`, such as `x0="normal"` and `seed`.
+
+        Returns:
+            The problem.
+        """
         ranks = np.arange(1.0, checks.integer("size", size, 1, checks.MAX_SIZE) + 1)
         ranks **= checks.number("exponent", exponent, Interval(0, 30))
         return cls(np.divide(checks.number("top", top, POSITIVE), ranks, out=ranks), **rest)
 
     @classmethod
     def log_spaced(cls, size: int, low: float, high: float, **rest: Any) -> Self:
-        """`size` curvatures from `low` to `high` at equal ratios. The rest goes to `Quadratic`."""
+        """Curvatures at equal ratios.
+
+        Args:
+            size: The number of coordinates.
+            low: The first curvature.
+            high: The last curvature.
+            **rest: Goes to `Quadratic`, such as `x0="normal"` and `seed`.
+
+        Returns:
+            The problem.
+        """
         ends = checks.number("low", low, POSITIVE), checks.number("high", high, POSITIVE)
         return cls(np.geomspace(*ends, checks.integer("size", size, 1, checks.MAX_SIZE)), **rest)
 
@@ -154,8 +189,18 @@ class Quadratic:
         drop_negative: bool = False,
         **rest: Any,
     ) -> Self:
-        """A Hessian's eigenvalues, or Lanczos nodes and weights with a row for each run, as
-        PyHessian's `density` returns them. The rest goes to `Quadratic`."""
+        """The problem with a Hessian's spectrum.
+
+        Args:
+            eigenvalues: The eigenvalues, or Lanczos nodes with a row for each run, as PyHessian's
+                `density` returns them.
+            weights: The nodes' weights, which become multiplicities.
+            drop_negative: Whether to leave out negative eigenvalues, which are otherwise refused.
+            **rest: Goes to `Quadratic`, such as `x0="normal"` and `seed`.
+
+        Returns:
+            The problem.
+        """
         curvature, multiplicity = eigen.density(eigenvalues, weights, drop_negative)
         return cls(curvature, **{"multiplicity": multiplicity, "basis": "eigenvectors", **rest})
 
@@ -272,6 +317,18 @@ def start_for_shares(
     if grad_norm is not None:
         start *= grad_norm / np.sqrt((2 * shares * curvature).sum(axis=-1, keepdims=True))
     return start
+
+
+def _starting_point(x0: Start, seed: int, size: int) -> Floats:
+    seed = checks.integer("seed", seed, 0, MAX_SEED)
+    if not isinstance(x0, str):
+        if seed:
+            raise InputError(f"seed={seed} picks a random start, so it needs x0='normal'")
+        return checks.numbers("x0", x0, FINITE)
+    if x0 != "normal":
+        raise InputError(f"x0 must hold real numbers or be 'normal', got {checks.shown(x0)}")
+    # The kernels' own normal numbers differ in their last bits between instruction sets.
+    return np.random.default_rng(seed).standard_normal(size)
 
 
 def _per_curvature(name: str, values: Floats, curvature: Floats) -> Floats:

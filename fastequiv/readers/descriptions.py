@@ -7,6 +7,7 @@ import numpy as np
 from fastequiv import checks
 from fastequiv.checks import Floats, InputError
 from fastequiv.problems import Quadratic
+from fastequiv.problems.quadratic import MAX_SEED
 
 
 def described_problem(
@@ -14,11 +15,12 @@ def described_problem(
     exponent: float | None = None,
     grad_norm: float | None = None,
     drop_negative: bool = False,
+    x0_seed: int | None = None,
     **given: Any,
 ) -> Quadratic:
     """A problem from one way to give its spectrum, at most one to give its start, and `optimum`,
     `multiplicity` and `noise`, which may be the word "curvature". `spectrum` is the path of a file
-    for `read_spectrum`."""
+    for `read_spectrum`. `x0_seed` picks the start where `x0` is "normal"."""
     spectrum, value = _one_of(given, ("curvature", "power_law", "log_spaced", "spectrum"))
     if exponent is not None and spectrum != "power_law":
         raise InputError("exponent goes with power_law")
@@ -36,11 +38,20 @@ def described_problem(
     if isinstance(given.get("noise"), str) and given["noise"] == "curvature":
         given["noise"] = curvature
     start, value = _one_of(given, ("x0", "share", "gradient"), default=("x0", 1.0))
+    if x0_seed is not None:
+        given["seed"] = start_seed(x0_seed, value if start == "x0" else None)
     if start == "share":
         return Quadratic.from_shares(curvature, value, grad_norm=grad_norm, **given)
     if grad_norm is not None:
         raise InputError("grad_norm goes with share; x0 and gradient already set the scale")
     return (Quadratic if start == "x0" else Quadratic.from_gradient)(curvature, value, **given)
+
+
+def start_seed(x0_seed: Any, x0: Any) -> int:
+    """A description calls it `x0_seed`, since its `seed` is that of sampled noise."""
+    if not isinstance(x0, str):
+        raise InputError("x0_seed picks a random start, so it needs x0 to be 'normal'")
+    return checks.integer("x0_seed", x0_seed, 0, MAX_SEED)
 
 
 def _one_of(

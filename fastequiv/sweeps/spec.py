@@ -16,7 +16,7 @@ import numpy as np
 from fastequiv import checks, families
 from fastequiv.checks import FINITE, POSITIVE, InputError
 from fastequiv.optimizers.notation import names_in, parse_optimizer
-from fastequiv.readers.descriptions import described_problem
+from fastequiv.readers.descriptions import described_problem, start_seed
 from fastequiv.sweeps.grid import MAX_CELLS, check_size
 from fastequiv.sweeps.job import Job
 
@@ -79,6 +79,8 @@ class Spec:
                 hint = checks.suggestion(key, known) or f"; the keys are {', '.join(known)}"
                 if key in _KEYS:
                     hint = "; it belongs at the top, above the first table"
+                if key == "seed" and "x0_seed" in known:
+                    hint = "; the start's is x0_seed, and that of sampled noise belongs at the top"
                 with self._at(key):
                     raise InputError(f"{where} has no key {key}{hint}")
 
@@ -118,8 +120,16 @@ class Spec:
             with self._at():
                 return described_problem(**table)
         with self._at("family"):
-            family = self._family(str(table.pop("family")))
-        self._refuse_unknown(table, inspect.signature(family).parameters, "this family")
+            name = str(table.pop("family"))
+            family = self._family(name)
+        known = list(inspect.signature(family).parameters)
+        renames_seed = name in families.__all__ and "seed" in known
+        if renames_seed:
+            known[known.index("seed")] = "x0_seed"
+        self._refuse_unknown(table, known, "this family")
+        if renames_seed and "x0_seed" in table:
+            with self._at("x0_seed"):
+                table["seed"] = start_seed(table.pop("x0_seed"), table.get("x0"))
         return partial(family, **table)
 
     def _family(self, name: str) -> Callable[..., Any]:
