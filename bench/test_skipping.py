@@ -110,3 +110,40 @@ def test_many_cells(measure):
         expected=[bisected(curvature, cell) for cell in cells[checked]],
         peers=bisecting_peers(curvature, timed, target=1000, **one_cell),
     )
+
+
+def _ratio_under_decay(curvature, start, optimum, optimizer):
+    """Heavy ball from its two roots, around the point at which decay and gradient balance."""
+    slope, mu = curvature + optimizer.weight_decay, optimizer.momentum
+    h, offset = optimizer.lr * slope, -optimizer.weight_decay * optimum / slope
+    gap = 1 - mu + h
+    root = np.sqrt(gap * gap - 4 * h + 0j)
+    slow, fast = 1 - 2 * h / (gap + root), 1 - (gap + root) / 2
+    part = (1 - h - fast) / root
+
+    def ratio(t):
+        errors = offset + (start - offset) * (part * slow**t + (1 - part) * fast**t).real
+        return curvature @ errors**2 / (curvature @ start**2)
+
+    return ratio
+
+
+def test_decay_toward_another_point(measure):
+    curvature, optimizer = spectrum(10**6), HEAVY.replace(weight_decay=1e-7)
+    x0, optimum = np.random.default_rng(0).standard_normal((2, len(curvature)))
+
+    def endpoint(optimizer):
+        return fe.steps_to(fe.Quadratic(curvature, x0, optimum), optimizer, Q).sustained
+
+    def expected(optimizer):
+        return closed_form.bisect(
+            _ratio_under_decay(curvature, x0 - optimum, optimum, optimizer), Q
+        )
+
+    plain = Peer("Without decay", lambda: partial(endpoint, HEAVY), 0.2, expected=expected(HEAVY))
+    measure(
+        "Both endpoints, decay toward another point, normal start and optimum, 10⁶ coordinates",
+        partial(endpoint, optimizer),
+        expected=expected(optimizer),
+        peers=[plain],
+    )

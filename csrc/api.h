@@ -25,6 +25,7 @@ typedef struct {
     const double *buffer; /* the momentum of a linear run that is under way, else NULL */
     const double *initial_loss;                   /* one for each problem */
     const fe_spectrum *loss_spectrum, *noise_spectrum; /* optional, for a single problem */
+    const fe_spectrum *offset_spectrum; /* likewise, for decay toward another point */
 } fe_problems;
 
 /* One question: this optimizer on that problem, down to this loss ratio. */
@@ -120,5 +121,7 @@ int fe_evaluate(const fe_problems *problems, const fe_question *question, const 
 /* Numbers [first, first + count) of the stream of standard normal numbers that `key` names. */
 void fe_normals(uint64_t key, uint64_t first, double *numbers, int64_t count);
 
-fe_spectrum *fe_spectrum_new(const double *curvature, const double *weight, int64_t size);
+/* With `start` and `optimum` NULL, the weights must include the squares of the starts. */
+fe_spectrum *fe_spectrum_new(const double *curvature, const double *weight, const double *start,
+                             const double *optimum, int64_t size);
 void fe_spectrum_free(fe_spectrum *spectrum);

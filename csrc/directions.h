@@ -69,21 +69,21 @@ static log_root dominant_root(const fe_settings *s, double curvature) {
 
 /* While a panel matters, its loss varies across it like exp(a x) on [-1, 1] with |a| < 2.5, which
    eight Gauss nodes integrate to about 1e-12. */
-static bool is_smooth(const fe_question *question, const panel *p, double factor) {
+static bool is_smooth(const fe_question *question, const panel *p, double factor, double caution) {
     if (p->lowest == p->highest) return true;
     log_root a = dominant_root(&question->settings, p->lowest);
     log_root b = dominant_root(&question->settings, p->highest);
     double e_folds = 8 - log(question->threshold);
     if (b.decay < 0) e_folds = fmax(e_folds, 8 - log(p->total * factor));
     double change = hypot(a.decay - b.decay, a.angle - b.angle) / 2;
-    return change * e_folds <= 2.5 * fmin(fabs(a.decay), fabs(b.decay));
+    return caution * change * e_folds <= 2.5 * fmin(fabs(a.decay), fabs(b.decay));
 }
 
 static void add_panel(collector *c, const fe_spectrum *s, int64_t index, double factor) {
     const panel *p = &s->panels[index];
     /* Critical damping is where a root is fastest, and a wide panel could straddle it unseen. */
     if (p->end - p->begin > p->nodes && p->highest < 2 * p->lowest &&
-        is_smooth(c->question, p, factor)) {
+        is_smooth(c->question, p, factor, 1)) {
         for (int i = 0; i < p->nodes; i++)
             add_direction(c, p->curvature[i], factor * p->weight[i], 1, 0, 0);
     } else if (p->left < 0) {
@@ -95,6 +95,39 @@ static void add_panel(collector *c, const fe_spectrum *s, int64_t index, double 
     }
 }
 
+/* An error that passes through 0 on the way to its offset makes the loss a small difference, while
+   a rule's own error stays in proportion to the offsets' squares. That error goes as the panel's
+   width to the sixteenth power, down to what rounding leaves. */
+static bool block_rule_serves(const fe_question *question, const panel *p, const block_rule *rule,
+                              double factor) {
+    double decay = question->settings.weight_decay, offsets = 0;
+    bool is_narrow = p->highest < 2 * p->lowest && p->highest - p->lowest < (p->lowest + decay) / 4;
+    if (!is_narrow || p->end - p->begin <= rule->nodes) return false;
+    /* An unstable direction would magnify the rounding of a start that sits at its offset. */
+    if (!(dominant_root(&question->settings, p->highest).decay > 0)) return false;
+    for (int i = 0; i < rule->nodes; i++) {
+        double offset = rule->optimum[i] * (decay / (rule->curvature[i] + decay));
+        offsets += offset * offset;
+    }
+    double excess = fmax(factor * offsets / question->threshold, 1);
+    return excess <= 1e6 && is_smooth(question, p, factor, sqrt(sqrt(sqrt(sqrt(excess)))));
+}
+
+static void add_block_panel(collector *c, const fe_spectrum *s, int64_t index, double factor) {
+    const panel *p = &s->panels[index];
+    const block_rule *rule = &s->block_rules[index];
+    if (block_rule_serves(c->question, p, rule, factor)) {
+        for (int i = 0; i < rule->nodes; i++)
+            add_direction(c, rule->curvature[i], factor, rule->start[i], rule->optimum[i], 0);
+    } else if (p->left < 0) {
+        for (int64_t i = p->begin; i < p->end; i++)
+            add_direction(c, s->curvature[i], factor * s->weight[i], s->start[i], s->optimum[i], 0);
+    } else {
+        add_block_panel(c, s, p->left, factor);
+        add_block_panel(c, s, p->right, factor);
+    }
+}
+
 static void add_kind(collector *c, const fe_problems *p, kind kind, double factor) {
     if (factor == 0) return;
     int64_t problem = c->question->problem;
@@ -102,8 +135,10 @@ static void add_kind(collector *c, const fe_problems *p, kind kind, double facto
     c->kind = kind;
     /* Decay toward a point that is not the optimum gives each direction its own offset. */
     bool offsets = p->optimum && c->question->settings.weight_decay != 0;
-    const fe_spectrum *s = kind != MEAN ? p->noise_spectrum : offsets ? NULL : p->loss_spectrum;
-    if (s && s->panel_count) add_panel(c, s, s->panel_count - 1, factor);
+    const fe_spectrum *of_mean = offsets ? p->offset_spectrum : p->loss_spectrum;
+    const fe_spectrum *s = kind == MEAN ? of_mean : p->noise_spectrum;
+    if (s && s->panel_count)
+        (s->optimum ? add_block_panel : add_panel)(c, s, s->panel_count - 1, factor);
     for (int64_t j = problem * p->size; !s && j < (problem + 1) * p->size; j++) {
         double weight = factor * p->curvature[j] * (p->multiplicity ? p->multiplicity[j] : 1);
         if (kind != MEAN) add_direction(c, p->curvature[j], weight * p->noise[j], 1, 0, 0);

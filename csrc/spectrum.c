@@ -2,47 +2,15 @@
    itself a spectrum, and every bound that holds for directions holds for its nodes. */
 #include "spectrum.h"
 
+#include "block_rule.h"
+
 /* The leading bits of a positive double sort it into one of 128 bins an octave. */
-enum { BIN_SHIFT = 45, SMALL_PANEL = 32 };
+enum { BIN_SHIFT = 45, SMALL_PANEL = 32, SMALL_BLOCK_PANEL = 128 };
 
 static int64_t bin_of(double x) {
     int64_t bits;
     memcpy(&bits, &x, sizeof bits);
     return bits >> BIN_SHIFT;
-}
-
-/* Eigenvalues of a symmetric tridiagonal matrix, left in `diagonal`, and the first component of
-   each eigenvector, by QR steps with Wilkinson's shift. */
-static void diagonalise(double *diagonal, double *beside, double *first, int size) {
-    for (int i = 0; i < size; i++) first[i] = i == 0;
-    for (int last = size - 1, sweeps = 0; last > 0 && sweeps < 50 * size; sweeps++) {
-        if (fabs(beside[last - 1]) < 1e-16) {
-            last--;
-            continue;
-        }
-        int top = last - 1;
-        while (top > 0 && fabs(beside[top - 1]) >= 1e-16) top--;
-        double gap = (diagonal[last - 1] - diagonal[last]) / 2;
-        double coupling = beside[last - 1] * beside[last - 1];
-        double radius = sqrt(gap * gap + coupling);
-        double shift = diagonal[last] - coupling / (gap + copysign(radius, gap));
-        double x = diagonal[top] - shift, bulge = beside[top];
-        for (int i = top; i < last; i++) {
-            double length = sqrt(x * x + bulge * bulge), c = x / length, s = bulge / length;
-            if (i > top) beside[i - 1] = length;
-            double mixed = (diagonal[i + 1] - diagonal[i]) * s + 2 * c * beside[i];
-            diagonal[i] += s * mixed;
-            diagonal[i + 1] -= s * mixed;
-            x = beside[i] = c * mixed - beside[i];
-            if (i + 1 < last) {
-                bulge = s * beside[i + 1];
-                beside[i + 1] *= c;
-            }
-            double component = first[i];
-            first[i] = c * component + s * first[i + 1];
-            first[i + 1] = c * first[i + 1] - s * component;
-        }
-    }
 }
 
 /* Stieltjes' recurrence for the measure's orthogonal polynomials, then Golub and Welsch. */
@@ -64,7 +32,7 @@ static void fit_rule(panel *p, const double *curvature, const double *weight, in
         x[i] = width > 0 ? (curvature[i] - lowest) / width : 0;
         mean += share[i] * x[i];
     }
-    double diagonal[GAUSS_NODES] = {mean}, beside[GAUSS_NODES], first[GAUSS_NODES];
+    double diagonal[GAUSS_NODES] = {mean}, beside[GAUSS_NODES], first[GAUSS_NODES] = {1};
     for (p->nodes = 1; p->nodes < GAUSS_NODES; p->nodes++) {
         double next_norm = 0, moment = 0;
         for (int64_t i = 0; i < size; i++) {
@@ -78,11 +46,44 @@ static void fit_rule(panel *p, const double *curvature, const double *weight, in
         beside[p->nodes - 1] = sqrt(spread);
         diagonal[p->nodes] = mean = moment / norm;
     }
-    diagonalise(diagonal, beside, first, p->nodes);
+    diagonalise(diagonal, beside, first, 1, p->nodes);
     for (int i = 0; i < p->nodes; i++) {
         p->curvature[i] = lowest + width * fmin(fmax(diagonal[i], 0), 1);
         p->weight[i] = sum * first[i] * first[i];
     }
+}
+
+/* A panel with a block rule. Its halves, if it has any, are built. */
+static void fit_block_panel(fe_spectrum *s, panel *p, double *scratch) {
+    block_rule *rule = &s->block_rules[s->panel_count];
+    if (p->left < 0) {
+        for (int64_t i = p->begin; i < p->end; i++) {
+            p->lowest = s->curvature[i] < p->lowest ? s->curvature[i] : p->lowest;
+            p->highest = s->curvature[i] > p->highest ? s->curvature[i] : p->highest;
+        }
+        fit_directions(rule, s, p->begin, p->end, scratch);
+    } else {
+        p->lowest = s->panels[p->left].lowest, p->highest = s->panels[p->right].highest;
+        join_block_rules(rule, &s->block_rules[p->left], &s->block_rules[p->right], scratch);
+    }
+}
+
+/* A panel with a rule of its own, likewise. */
+static void fit_panel(const fe_spectrum *s, panel *p, double *scratch) {
+    if (p->left < 0) {
+        fit_rule(p, s->curvature + p->begin, s->weight + p->begin, p->end - p->begin, scratch);
+        return;
+    }
+    /* The halves' rules have the moments that this one needs. */
+    double curvature[2 * GAUSS_NODES], weight[2 * GAUSS_NODES];
+    int size = 0;
+    for (int side = 0; side < 2; side++) {
+        const panel *half = &s->panels[side ? p->right : p->left];
+        p->lowest = fmin(p->lowest, half->lowest), p->highest = fmax(p->highest, half->highest);
+        for (int i = 0; i < half->nodes; i++, size++)
+            curvature[size] = half->curvature[i], weight[size] = half->weight[i];
+    }
+    fit_rule(p, curvature, weight, size, scratch);
 }
 
 /* Builds the panel of bins [low, high), whose directions start at starts[bin]. */
@@ -91,27 +92,18 @@ static int64_t build(fe_spectrum *s, const int64_t *starts, int64_t low, int64_t
     while (starts[low + 1] == starts[low]) low++;
     while (starts[high - 1] == starts[high]) high--;
     panel p = {.lowest = INFINITY, .begin = starts[low], .end = starts[high], .left = -1};
-    if (high - low == 1 || p.end - p.begin <= SMALL_PANEL) {
-        fit_rule(&p, s->curvature + p.begin, s->weight + p.begin, p.end - p.begin, scratch);
-    } else {
+    if (high - low > 1 && p.end - p.begin > (s->optimum ? SMALL_BLOCK_PANEL : SMALL_PANEL)) {
         p.left = build(s, starts, low, (low + high) / 2, scratch);
         p.right = build(s, starts, (low + high) / 2, high, scratch);
-        /* The halves' rules have the moments that this one needs. */
-        double curvature[2 * GAUSS_NODES], weight[2 * GAUSS_NODES];
-        int size = 0;
-        for (int side = 0; side < 2; side++) {
-            const panel *half = &s->panels[side ? p.right : p.left];
-            p.lowest = fmin(p.lowest, half->lowest), p.highest = fmax(p.highest, half->highest);
-            for (int i = 0; i < half->nodes; i++, size++)
-                curvature[size] = half->curvature[i], weight[size] = half->weight[i];
-        }
-        fit_rule(&p, curvature, weight, size, scratch);
     }
+    if (s->optimum) fit_block_panel(s, &p, scratch);
+    else fit_panel(s, &p, scratch);
     s->panels[s->panel_count] = p;
     return s->panel_count++;
 }
 
-fe_spectrum *fe_spectrum_new(const double *curvature, const double *weight, int64_t size) {
+fe_spectrum *fe_spectrum_new(const double *curvature, const double *weight, const double *start,
+                             const double *optimum, int64_t size) {
     int64_t low = bin_of(fabs(curvature[0])), high = low;
     for (int64_t i = 0; i < size; i++) {
         int64_t bin = bin_of(fabs(curvature[i]));
@@ -132,15 +124,21 @@ fe_spectrum *fe_spectrum_new(const double *curvature, const double *weight, int6
         occupied += cursor[bin] > 0;
         cursor[bin] += cursor[bin - 1];
     }
-    s->curvature = malloc(2 * (size_t)size * sizeof(double));
+    s->curvature = malloc((optimum ? 4 : 2) * (size_t)size * sizeof(double));
     s->panels = malloc((2 * (size_t)occupied + 1) * sizeof(panel));
-    scratch = malloc(4 * (size_t)largest * sizeof(double));
+    scratch = malloc((optimum ? BLOCK_SCRATCH : 4 * (size_t)largest) * sizeof(double));
     if (!s->curvature || !s->panels || !scratch) goto failed;
     s->weight = s->curvature + size;
+    if (optimum) {
+        s->start = s->weight + size, s->optimum = s->start + size;
+        s->block_rules = malloc((2 * (size_t)occupied + 1) * sizeof(block_rule));
+        if (!s->block_rules) goto failed;
+    }
     for (int64_t i = 0; i < size; i++) {
         if (!(weight[i] > 0)) continue;
         int64_t at = cursor[bin_of(curvature[i]) - low]++;
         s->curvature[at] = curvature[i], s->weight[at] = weight[i];
+        if (optimum) s->start[at] = start[i], s->optimum[at] = optimum[i];
     }
     if (occupied) build(s, starts, 0, bins, scratch);
     free(starts), free(scratch);
@@ -152,5 +150,5 @@ failed:
 }
 
 void fe_spectrum_free(fe_spectrum *s) {
-    if (s) free(s->curvature), free(s->panels), free(s);
+    if (s) free(s->curvature), free(s->panels), free(s->block_rules), free(s);
 }

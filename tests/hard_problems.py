@@ -1,13 +1,16 @@
 """Random linear questions, weighted toward the regimes that break closed forms.
 
 For a long run of skipping against stepping: python tests/hard_problems.py 100000
+Every hundredth problem also has a large companion, with decay toward another point.
 """
 
 import sys
+from unittest import mock
 
 import numpy as np
 
 import fastequiv as fe
+from fastequiv.engine import problem_batch
 
 import naive
 
@@ -61,10 +64,71 @@ def disagreement(seed, horizon):
     return None
 
 
+def offset_question(rng):
+    """A problem that is large enough to compress, with decay toward a point off its optimum."""
+    size = rng.choice([600, 2000, 6000])
+    curvature = [
+        lambda: 1 / np.arange(1, size + 1),
+        lambda: 10 ** rng.uniform(rng.choice([-0.5, -2, -6]), 0, size),
+        lambda: 0.01 * (1 + 10 ** rng.uniform(-14, -1) * rng.random(size)),
+        lambda: rng.choice([0, 1e-3, 1.001e-3, 1.002e-3, 0.3], size),
+        lambda: rng.choice([1e-3, 0.5], size) * (1 + 0.01 * rng.normal(size=size)),
+    ][rng.integers(5)]()
+    lr, mu = 10 ** rng.uniform(-2, 0.4), rng.choice([0, 0.5, 0.9, 0.99])
+    decay = 10 ** rng.uniform(-8, -1)
+    normal, other = rng.normal(size=(2, size))
+    start = [
+        normal,
+        np.ones(size),
+        normal * 10 ** rng.uniform(-8, 0, size),
+        normal * (rng.random(size) < 0.01) + (np.arange(size) == curvature.argmax()),
+    ][rng.integers(4)]
+    optimum = [
+        other,
+        np.ones(size),
+        start,  # every error passes through 0
+        -start,
+        start * (1 + 10 ** rng.uniform(-15, -3) * other),
+        start * curvature,
+        other * 10 ** rng.uniform(-8, 0, size),
+        other * (rng.random(size) < 0.01),
+        -start * (curvature + decay) / decay,  # at rest from the start, but for rounding
+    ][rng.integers(9)] * rng.choice([1, 1, 10 ** rng.uniform(-6, 3)])
+    scale = rng.choice([1, 1, 1e-30, 1e30])
+    multiplicity = 10 ** rng.uniform(-3, 3, size) if rng.random() < 0.2 else None
+    x0, optimum = scale * (start + optimum), scale * optimum
+    sgd = fe.SGD(lr, mu, weight_decay=decay, nesterov=bool(mu and rng.random() < 0.3))
+    return fe.Quadratic(curvature, x0, optimum, multiplicity=multiplicity), sgd
+
+
+def offset_disagreement(seed):
+    """Compares compressed answers with those from every direction, a hair to either side of values
+    that the loss takes."""
+    rng = np.random.default_rng(seed)
+    problem, sgd = offset_question(rng)
+    steps = np.unique(np.geomspace(1, 1e8, 60).astype(int))
+    with mock.patch.object(problem_batch, "COMPRESSIBLE", 10**9):
+        exact = fe.loss_curve(problem, sgd, steps, method="skip")
+        levels = np.r_[exact.min(), rng.choice(exact, 2)]
+        # Nearer the floor than this, rounding alone moves a crossing.
+        levels = levels[np.abs(levels / exact[-1] - 1) > 1e-3]
+        q = np.r_[0.5, 1e-3, levels * (1 + 2e-10), levels * (1 - 2e-10)]
+        q = q[(q > 1e-100) & (q < 0.999)]
+        expected = fe.steps_to(problem, sgd, q, max_steps=10**6, method="skip")
+    if not np.allclose(fe.loss_curve(problem, sgd, steps, method="skip"), exact, 1e-10, 1e-200):
+        return f"offset seed {seed}: the curves differ"
+    found = fe.steps_to(problem, sgd, q, max_steps=10**6, method="skip")
+    for ours, theirs in zip(found, expected, strict=True):
+        if ours != theirs:
+            return f"offset seed {seed}: {ours.to_dict()} != {theirs.to_dict()}"
+    return None
+
+
 if __name__ == "__main__":
     count = int(sys.argv[1])
     horizons = (1001, 3000, 20_001, 200_000 if count > 1000 else 50_000)
     found = [disagreement(seed, horizons[min(seed % 16 // 5, 3)]) for seed in range(count)]
+    found += [offset_disagreement(seed) for seed in range(count // 100)]
     failures = [line for line in found if line]
     print(*failures[:20], f"{len(failures)} disagreements in {count:,} problems", sep="\n")
     sys.exit(bool(failures))

@@ -7,7 +7,7 @@ import fastequiv as fe
 from fastequiv.engine import problem_batch
 
 import naive
-from hard_problems import disagreement, hard_question
+from hard_problems import disagreement, hard_question, offset_disagreement, offset_question
 
 seeds = st.integers(0, 2**32)
 
@@ -107,3 +107,42 @@ def test_every_route_for_a_large_problem_gives_one_answer(sgd, max_steps):
         for method in ("auto", "step", "skip")
     )
     assert forced == [auto, auto]
+
+
+@given(seeds)
+def test_compressed_offsets_agree_with_every_direction(seed):
+    assert offset_disagreement(seed) is None
+
+
+@settings(max_examples=30)
+@given(seeds)
+def test_compressed_offsets_agree_with_extended_precision(seed):
+    problem, sgd = offset_question(np.random.default_rng(seed))
+    curve = naive.sgd_curve(problem, sgd, 300)
+    for q in (0.9, 0.01, float(curve.min()) * 1.0001):
+        if 1e-12 < q < 1:
+            result = fe.steps_to(problem, sgd, q, max_steps=300, method="skip")
+            assert naive.agrees(result, curve, q)
+
+
+@pytest.mark.parametrize("width", [0, 1e-9, 1e-5, 1e-2])
+def test_errors_that_pass_through_zero_together_keep_their_digits(width):
+    """At step 100 the loss is what little is left between two large terms."""
+    curvature = 0.1 * (1 + width * np.random.default_rng(0).random(2000))
+    sgd, left = fe.SGD(0.05, weight_decay=0.1), 0.99**100
+    optimum = 2 * left / (1 - left) * (1 + 1e-6)
+    problem = fe.Quadratic(curvature, optimum + 1, optimum)
+    expected = naive.sgd_curve(problem, sgd, 120).astype(float)
+    assert expected.argmin() == 100
+    found = fe.loss_curve(problem, sgd, 120, method="skip")
+    np.testing.assert_allclose(found, expected, rtol=1e-9)
+
+
+def test_questions_with_and_without_decay_share_a_problem():
+    def problem():
+        return fe.Quadratic.power_law(5000, x0="normal", optimum=0.1)
+
+    decays = [0, 1e-5, 1e-3]
+    table = fe.sweep(problem(), fe.SGD(0.5, 0.9), 0.1, over={"weight_decay": decays})
+    alone = [fe.steps_to(problem(), fe.SGD(0.5, 0.9, 0, one), 0.1, method="step") for one in decays]
+    assert table["sustained"].tolist() == [result.sustained for result in alone]

@@ -43,11 +43,9 @@ def _unfinished(batch: Batch, crossings: Records) -> Integers:
 
 
 def _cost_of_a_search(batch: Batch) -> int:
-    """In steps. Compressing a spectrum is paid once for all questions. Decay toward a point other
-    than the optimum prevents it."""
-    if batch.problems.optimum is not None and batch.questions["settings"]["weight_decay"].all():
-        return 10_000
-    return 200 // len(batch)
+    """In steps. Compressing a spectrum is paid once for all questions, and takes longer under
+    decay toward a point other than the optimum."""
+    return (600 if batch.problems.have_offsets(batch.questions).any() else 200) // len(batch)
 
 
 def _step(batch: Batch, transient_only: bool = False) -> Records:

@@ -6,9 +6,10 @@ from typing import Any
 from weakref import WeakKeyDictionary
 
 import numpy as np
+from numpy.typing import NDArray
 
 from fastequiv.checks import Floats
-from fastequiv.engine.native import doubles, ffi, lib
+from fastequiv.engine.native import Records, doubles, ffi, lib
 from fastequiv.optimizers import Optimizer
 from fastequiv.problems import Quadratic
 
@@ -41,7 +42,7 @@ class ProblemBatch:
         )
         self._fields = {"size": self.size} | {n: doubles(getattr(self, n)) for n in _ARRAYS}
         self.pointer = ffi.new("fe_problems *", self._fields)
-        self._compressed: tuple[Any, ...] | None = None
+        self._trees: dict[str, Any] = {}
 
     @classmethod
     def of(cls, problems: Sequence[Quadratic]) -> "ProblemBatch":
@@ -94,27 +95,45 @@ class ProblemBatch:
         repeated = {name: a.repeat(copies, axis=1) for name, a in arrays.items() if a is not None}
         return ProblemBatch(initial_loss=self.initial_loss, **repeated)
 
-    def compressed(self) -> Any:
-        """`pointer`, with the quadrature trees of a large problem, which are built once."""
+    def have_offsets(self, questions: Records) -> NDArray[np.bool_]:
+        """Whether each question decays toward a point other than the optimum."""
+        decays: NDArray[np.bool_] = questions["settings"]["weight_decay"] != 0
+        return decays & (self.optimum is not None)
+
+    def compressed(self, questions: Records) -> Any:
+        """`pointer`, with the quadrature trees that these questions need on a large problem. Each
+        tree is built once."""
         if self.size < COMPRESSIBLE or len(self) > 1 or self.buffer is not None:
             return self.pointer
-        if self._compressed is None:
-            weight = self.curvature
-            if self.multiplicity is not None:
-                weight = weight * self.multiplicity
-            trees = {"loss_spectrum": self._tree(weight * self.start * self.start)}
-            if self.noise is not None:
-                trees["noise_spectrum"] = self._tree(weight * self.noise)
-            built = ffi.new("fe_problems *", self._fields | trees), trees
-            # Another thread may have finished first, and be using its own.
-            self._compressed = self._compressed or built
-        return self._compressed[0]
+        offsets = self.have_offsets(questions)
+        needs = {
+            "loss_spectrum": not offsets.all(),
+            "offset_spectrum": offsets.any(),
+            "noise_spectrum": self.noise is not None,
+        }
+        for name, is_needed in needs.items():
+            if is_needed and name not in self._trees:
+                # Another thread may finish first, and be using its own.
+                self._trees.setdefault(name, self._tree(name))
+        return ffi.new("fe_problems *", self._fields | self._trees)
 
-    def _tree(self, weight: Floats) -> Any:
-        tree = lib.fe_spectrum_new(doubles(self.curvature), doubles(weight), self.size)
+    def _tree(self, name: str) -> Any:
+        weight, start, optimum = self.curvature, None, None
+        if self.multiplicity is not None:
+            weight = weight * self.multiplicity
+        if name == "offset_spectrum":
+            start, optimum = self.start, self.optimum
+        elif name == "loss_spectrum":
+            weight = weight * self.start * self.start
+        else:
+            weight = weight * self.noise
+        arrays = [array for array in (self.curvature, weight, start, optimum) if array is not None]
+        tree = lib.fe_spectrum_new(
+            doubles(self.curvature), doubles(weight), doubles(start), doubles(optimum), self.size
+        )
         if not tree:
             raise MemoryError(f"not enough memory to index a spectrum of {self.size:,} values")
-        return ffi.gc(tree, lib.fe_spectrum_free, size=16 * self.size)
+        return ffi.gc(tree, lib.fe_spectrum_free, size=sum(array.nbytes for array in arrays))
 
 
 def _stacked(arrays: list[Floats]) -> Floats:

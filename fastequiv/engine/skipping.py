@@ -18,7 +18,7 @@ def search(
     impatient: bool = False,
 ) -> Records:
     crossings = np.empty(len(questions), CROSSINGS)
-    problems = problems.compressed()
+    problems = problems.compressed(questions)
     length = max(1, _CHEAP_TASK // problems.size)
 
     def work(begin: int) -> None:
@@ -37,7 +37,7 @@ def search(
 def tail_bounds(problems: ProblemBatch, question: Records, steps: Integers) -> Records:
     """The ratio at each step, the tail bound from there on, and the floor."""
     found = np.empty(len(steps), TAIL_BOUNDS)
-    problems = problems.compressed()
+    problems = problems.compressed(question)
     length = 1024 if problems.size < 64 else 128
 
     def work(begin: int) -> None:
@@ -56,10 +56,12 @@ def ratios_at(problems: ProblemBatch, question: Records, steps: Integers) -> Flo
     """A compressed spectrum is accurate over as many orders of magnitude as the question's
     threshold has, so very small and very large values are found again with a finer one."""
     question, ratios = question.copy(), np.zeros(len(steps))
-    coarse, fine = 1e-12, 1e-300
-    for threshold in (coarse, fine):
-        wanted = (ratios < coarse) | (ratios > 1e3)
+    wanted = np.ones(len(steps), np.bool_)
+    # Nodes with offsets serve only thresholds that are not too far below the floor.
+    coarsest = [1e-6] if problems.have_offsets(question).any() else []
+    for threshold in [*coarsest, 1e-12, 1e-300]:
         question["threshold"] = threshold
         ratios[wanted] = tail_bounds(problems, question, steps[wanted])["ratio"]
+        wanted = (ratios < threshold) | (ratios > 1e3)
     ratios[steps == 0] = 1.0
     return ratios
