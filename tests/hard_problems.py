@@ -5,6 +5,7 @@ Every hundredth problem also has a large companion, with decay toward another po
 """
 
 import sys
+from dataclasses import replace
 from unittest import mock
 
 import numpy as np
@@ -119,7 +120,8 @@ def offset_disagreement(seed):
         return f"offset seed {seed}: the curves differ"
     found = fe.steps_to(problem, sgd, q, max_steps=10**6, method="skip")
     for ours, theirs in zip(found, expected, strict=True):
-        if ours != theirs:
+        floors_agree = np.isclose(ours.floor or 0, theirs.floor or 0, 1e-10, 0)
+        if replace(ours, floor=theirs.floor) != theirs or not floors_agree:
             return f"offset seed {seed}: {ours.to_dict()} != {theirs.to_dict()}"
     return None
 

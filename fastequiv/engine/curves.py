@@ -3,7 +3,7 @@
 import numpy as np
 
 from fastequiv.checks import Floats, Integers
-from fastequiv.engine import skipping, stepping
+from fastequiv.engine import sampling, skipping, stepping
 from fastequiv.engine.batch import Batch
 
 
@@ -14,10 +14,11 @@ def curve(run: Batch, steps: Integers | None = None) -> Floats:
     if run.options.skips(run.optimizer) and _jumps_pay(run, count):
         chosen = np.arange(count) if steps is None else steps
         return skipping.ratios_at(run.problems, run.questions, chosen)
+    stepped = sampling.curve if run.options.samples(run.optimizer) else stepping.curve
     if steps is None:
-        return stepping.curve(run, last)
+        return stepped(run, last)
     ordered, places = np.unique(steps, return_inverse=True)
-    return stepping.curve(run, ordered)[places]
+    return stepped(run, ordered)[places]
 
 
 def _jumps_pay(run: Batch, count: int) -> bool:

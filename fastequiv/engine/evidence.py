@@ -36,6 +36,10 @@ class Bands:
             self.low, self.high = self.mean / likely, self.mean * likely
             self.sure_low, self.sure_high = self.mean / sure, self.mean * sure
 
+    def holds(self, threshold: float) -> bool:
+        """Whether the 95% band has the threshold inside it at some step."""
+        return bool(((self.low <= threshold) & (threshold < self.high)).any())
+
 
 @dataclass
 class Descent:

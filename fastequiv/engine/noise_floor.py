@@ -12,7 +12,6 @@ import numpy as np
 
 from fastequiv.checks import Floats
 from fastequiv.counts import FOREVER
-from fastequiv.engine.problem_batch import ProblemBatch
 from fastequiv.optimizers import Optimizer
 
 LEAST_REPLICAS = 16  # for a correlation to mean anything
@@ -48,11 +47,14 @@ def waiting_time(optimizer: Optimizer) -> int:
 
 
 class FloorFinder:
-    def __init__(self, problems: ProblemBatch, optimizer: Optimizer, run: Any) -> None:
+    """`weights` turn the run's squared errors into loss ratios. If the run `is_paired`, replicas
+    have different coordinates, and each even row differs from the next in its noise alone."""
+
+    def __init__(self, weights: Floats, optimizer: Optimizer, run: Any, is_paired: bool) -> None:
         self.run, self.next_look = run, waiting_time(optimizer) // 2
-        self.weights = problems.weights
+        self.scales, self.is_paired = np.sqrt(weights), is_paired
         self.earliest = waiting_time(optimizer)
-        self.errors: Floats | None = None  # at the last look: a row for each coordinate
+        self.errors: Floats | None = None  # scaled, at the last look: a row for each coordinate
         self.levels: list[tuple[int, Floats]] = []  # each replica's mean ratio up to each look
         self.sums, self.count = np.zeros(run.replicas), 0
         self.is_flat = False
@@ -65,7 +67,8 @@ class FloorFinder:
         if step < self.next_look:
             return None
         self.next_look = int(step * _GROWTH)
-        before, self.errors = self.errors, self.run.errors().copy()
+        with np.errstate(over="ignore", invalid="ignore"):
+            before, self.errors = self.errors, self.scales * self.run.errors()
         if before is None:
             return None
         self.levels.append((step, self.sums / self.count))
@@ -87,21 +90,37 @@ class FloorFinder:
         return bool(max(error, abs(change) - 2 * change_error) <= _PRECISION * level)
 
     def _floor(self, step: int, before: Floats, now: Floats) -> Floor | None:
-        settled = self.weights * (_correlation(before, now) < _FORGOTTEN)
-        part, part_error = mean_and_error(settled @ now**2)
-        share = part / (self.weights @ now**2).mean()
+        noise_before, noise_now = self._noise_in(before), self._noise_in(now)
+        settled = _correlation(noise_before, noise_now) < _FORGOTTEN
+        share = _loss(now[settled]).mean() / _loss(now).mean()
         if self.is_flat and share >= 1 - _PRECISION:
             level, error = mean_and_error(self.levels[-1][1])
             return Floor(level, share * (level - _SURE * error), level + _SURE * error)
-        change, change_error = mean_and_error(settled @ (now**2 - before**2))
-        holds_up = change + change_error > -_PRECISION * part
-        if holds_up and step * now.size > PATIENCE:
-            return Floor(part, part - _SURE * part_error, np.inf)
+        if step * now.size <= PATIENCE:
+            return None
+        # Among many coordinates, some seem settled by chance while their mean still falls. The part
+        # of their loss that is noise stays all the same.
+        for earlier, later in ((before, now), (noise_before, noise_now)):
+            losses = _loss(later[settled])
+            part, part_error = mean_and_error(losses)
+            change, change_error = mean_and_error(losses - _loss(earlier[settled]))
+            if change + change_error > -_PRECISION * part:
+                return Floor(part, part - _SURE * part_error, np.inf)
         return None
+
+    def _noise_in(self, errors: Floats) -> Floats:
+        """What is left of each error without its mean."""
+        if not self.is_paired:
+            return errors - errors.mean(axis=1, keepdims=True)  # type: ignore[no-any-return]
+        return ((errors[::2] - errors[1::2]) / np.sqrt(2)).repeat(2, axis=0)  # type: ignore[no-any-return]
+
+
+def _loss(errors: Floats) -> Floats:
+    """Of each replica."""
+    return (errors**2).sum(axis=0)  # type: ignore[no-any-return]
 
 
 def _correlation(before: Floats, now: Floats) -> Floats:
-    """Of each row; NaN for a coordinate without noise."""
-    before, now = (errors - errors.mean(axis=1, keepdims=True) for errors in (before, now))
+    """Of each row, about a mean of 0; NaN for a coordinate without noise."""
     sizes = np.sqrt((before**2).sum(axis=1) * (now**2).sum(axis=1))
     return np.abs((before * now).sum(axis=1)) / sizes  # type: ignore[no-any-return]

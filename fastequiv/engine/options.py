@@ -16,7 +16,10 @@ Method = Literal["auto", "step", "skip"]
 BATCH_SIZE = Interval(1, 1e18)
 MAX_STEPPED = 10**11
 MAX_WORK = 10**14  # coordinate-steps: about an hour on two cores
-MAX_SAMPLED = 2 * 10**8  # coordinates times replicas
+MAX_SAMPLED = 2 * 10**8  # coordinates times replicas, stepped side by side
+FEWEST_STRATA = 512
+COORDINATES_A_STRATUM = 16  # at least, so that strata which prove too coarse have cost little
+COPIES = 2  # of the member that a replica draws from a stratum
 
 
 @dataclass(frozen=True)
@@ -57,8 +60,16 @@ class RunOptions:
     def judges_sustained(self, optimizer: Optimizer) -> bool:
         return self.sustained and (optimizer.linear or self.max_steps is not None)
 
+    def stratifies(self, optimizer: Optimizer, size: int) -> bool:
+        """Whether sampled noise begins on a sample of the coordinates."""
+        is_large = size >= COORDINATES_A_STRATUM * FEWEST_STRATA
+        may_sample = self.method == "auto" and optimizer.coordinatewise
+        return is_large and may_sample and self.samples(optimizer)
+
     def width(self, optimizer: Optimizer, size: int) -> int:
-        """The coordinates stepped side by side."""
+        """The coordinates that a run begins by stepping side by side."""
+        if self.stratifies(optimizer, size):
+            size = COPIES * FEWEST_STRATA
         return size * self.replicas if self.samples(optimizer) else size
 
     def horizon(self, optimizer: Optimizer, size: int) -> int:

@@ -72,8 +72,12 @@ class ProblemBatch:
     @cached_property
     def weights(self) -> Floats:
         """For one problem, each coordinate's part of the loss ratio per unit of squared error."""
-        counts = 1.0 if self.multiplicity is None else self.multiplicity[0]
-        return self.curvature[0] * counts / (2 * self.initial_loss[0])  # type: ignore[no-any-return]
+        return self.weight_columns()[:, 0]
+
+    def weight_columns(self) -> Floats:
+        """The `weights`, with a column for each problem."""
+        counts = 1.0 if self.multiplicity is None else self.multiplicity
+        return (self.curvature * counts).T / (2 * self.initial_loss)
 
     def row(self, index: int) -> "ProblemBatch":
         """One of the problems, as a batch of its own."""

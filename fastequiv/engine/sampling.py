@@ -1,68 +1,145 @@
-"""Endpoints of the expected loss from sampled noise, with more samples while they are unclear."""
+"""The expected loss from sampled noise, with a larger sample while an answer is unclear."""
 
 from collections.abc import Iterator
-from dataclasses import replace
+from dataclasses import dataclass, replace
 from itertools import chain
 
 import numpy as np
 
+from fastequiv.checks import Floats, Integers
 from fastequiv.counts import FOREVER
 from fastequiv.engine.batch import Batch
 from fastequiv.engine.evidence import Bands, Evidence
 from fastequiv.engine.native import no_crossings
 from fastequiv.engine.noise_floor import LEAST_REPLICAS, PATIENCE, Floor, FloorFinder, waiting_time
-from fastequiv.engine.options import MAX_SAMPLED, most_steps
+from fastequiv.engine.options import (
+    COORDINATES_A_STRATUM,
+    COPIES,
+    FEWEST_STRATA,
+    MAX_SAMPLED,
+    most_steps,
+)
 from fastequiv.engine.outcomes import Outcomes, judged
-from fastequiv.engine.stepping import frozen_from, ratios_of, rounds, start_run
+from fastequiv.engine.stepping import Curve, frozen_from, ratios_of, rounds, start_run
+from fastequiv.engine.strata import Draw, draw
 from fastequiv.engine.watching import freeze, note
 
 _GROWTH = 8  # from one sample's size to the next
+_FINER = 4  # from one number of strata to the next
 _USUAL_REPLICAS = 32
 _WIDEST = 1 << 17  # coordinates times replicas, beyond which a sample is not grown
 _MOST_WORK = 1 << 29  # coordinate-steps that a grown sample may be expected to take
 
 
+@dataclass(frozen=True)
+class _Size:
+    """How large a sample is."""
+
+    replicas: int
+    strata: int | None  # None for every coordinate
+    times: int = 1  # independent runs of each, in one replica
+
+    @classmethod
+    def least(cls, batch: Batch) -> "_Size":
+        stratifies = batch.options.stratifies(batch.optimizer, batch.problems.size)
+        return cls(batch.options.replicas, FEWEST_STRATA if stratifies else None)
+
+
 def answer(batch: Batch) -> Outcomes:
     """Each question is answered by the first sample that is clear about it."""
-    problems, options = batch.problems, batch.options
-    horizon = options.horizon(batch.optimizer, problems.with_copies().size)
-    outcomes, waiting, copies = Outcomes.empty(len(batch)), list(range(len(batch))), 1
+    outcomes, waiting = Outcomes.empty(len(batch)), {_Size.least(batch): list(range(len(batch)))}
     while waiting:
-        sample = replace(batch[waiting], problems=problems.with_copies(copies), options=options)
-        unclear = []
-        for index, found in _Sample(sample, horizon).answers():
-            if found is None:
-                unclear.append(waiting[index])
+        size = next(iter(waiting))
+        places = waiting.pop(size)
+        for index, found in _Questions(_Sample(batch[places], size)).answers():
+            if isinstance(found, _Size):
+                waiting.setdefault(found, []).append(places[index])
             else:
-                outcomes.put([waiting[index]], found)
-        waiting = unclear
-        if options.replicas < _USUAL_REPLICAS:
-            options = replace(options, replicas=_USUAL_REPLICAS)
-        else:
-            copies *= _GROWTH
+                outcomes.put([places[index]], found)
     return outcomes
+
+
+def curve(batch: Batch, steps: Integers | int) -> Floats:
+    """The replicas' mean ratio after each of the sorted `steps`, or after every step up to one."""
+    size, found = _Size.least(batch), Curve(steps)
+    while True:
+        sample = _Sample(batch, size)
+        for step, ratios in sample.rounds(0, found.horizon, is_watched=size.strata is not None):
+            with np.errstate(over="ignore"):
+                is_wanted = found.add(step, ratios.mean(axis=1))
+            if is_wanted and (finer := sample.finer(found.horizon)):
+                size = finer
+                break
+        else:
+            return found.ratios
 
 
 class _Sample:
     """One set of replicas. Its rounds do not depend on the questions, so no answer does either."""
 
-    def __init__(self, batch: Batch, horizon: int) -> None:
-        problems, optimizer, options = batch.problems, batch.optimizer, batch.options
-        self.batch, self.problems, self.optimizer, self.options = (
-            batch,
-            problems,
-            optimizer,
-            options,
-        )
-        self.width: int = problems.size * options.replicas
-        self.horizon, self.sustained = horizon, options.judges_sustained(optimizer)
-        self.freezes_at = frozen_from(optimizer)
-        self.thresholds, self.crossings = batch.thresholds, no_crossings(len(batch))
-        self.run = start_run(batch)
-        self.finder = FloorFinder(problems, optimizer, self.run)
+    def __init__(self, asked: Batch, size: _Size) -> None:
+        self.asked, self.size = asked, size
+        # Everything that was drawn is stepped.
+        options = replace(asked.options, replicas=size.replicas, method="step")
+        self.drawn: Draw | None = None
+        if size.strata is None:
+            problems = asked.problems.with_copies(size.times)
+        else:
+            self.drawn = draw(asked.problems, size.strata, size.replicas, options.seed, size.times)
+            problems = self.drawn.problems
+        self.batch = replace(asked, problems=problems, options=options)
+        self.width: int = problems.size * size.replicas
+        self.weights, self.run = problems.weight_columns(), start_run(self.batch)
 
-    def answers(self) -> Iterator[tuple[int, Outcomes | None]]:
-        """Each question's index and its answer, or None if it takes a larger sample."""
+    def rounds(self, begin: int, end: int, is_watched: bool) -> Iterator[tuple[int, Floats]]:
+        """Steps on. Gives the step before each round, and each replica's ratios during it."""
+        schedule = self.batch.optimizer.rate_schedule
+        for step, factors, length in rounds(schedule, self.width, end, is_watched, begin):
+            yield step, ratios_of(self.run, self.batch.problems, factors, length)
+
+    def horizon(self, strata: int | None) -> int:
+        """That of a sample of this many strata, which growing it in other ways does not shorten."""
+        rows = self.asked.problems.with_copies().size if strata is None else COPIES * strata
+        return replace(self.asked.options, method="step").horizon(self.asked.optimizer, rows)
+
+    def finer(self, steps: int) -> _Size | None:
+        """The sample to take next, if the strata now make this one vary more than a sample of every
+        coordinate would, and if a finer one can take that many steps."""
+        if self.drawn is None or self.size.strata is None:
+            return None
+        with np.errstate(over="ignore", invalid="ignore"):
+            excess = self.drawn.excess(self.weights * self.run.errors() ** 2)
+        if excess <= 1:
+            return None
+        # The excess falls about as the square of the number of strata.
+        strata = self.size.strata * (_FINER if excess <= _FINER**2 else _FINER**2)
+        size = self.asked.problems.size
+        for count in (strata, self.size.strata * _FINER):
+            is_whole = count * COORDINATES_A_STRATUM > size
+            finer = _Size(self.size.replicas, None if is_whole else count)
+            width = finer.replicas * (size if is_whole else COPIES * count)
+            # A member of a stratum takes more memory than a replica of a coordinate does.
+            fits = width * (1 if is_whole else 4) <= MAX_SAMPLED
+            if fits and steps <= min(self.horizon(finer.strata), most_steps(width)):
+                return finer
+        return None
+
+
+class _Questions:
+    """What one sample says to each of its questions."""
+
+    def __init__(self, sample: _Sample) -> None:
+        batch = self.batch = sample.batch
+        self.problems, self.optimizer, self.options = batch.problems, batch.optimizer, batch.options
+        self.sample, self.width = sample, sample.width
+        self.horizon, self.sustained = sample.horizon(sample.size.strata), batch.judges_sustained
+        self.freezes_at = frozen_from(self.optimizer)
+        self.thresholds, self.crossings = batch.thresholds, no_crossings(len(batch))
+        is_paired = sample.drawn is not None
+        self.finder = FloorFinder(sample.weights, self.optimizer, sample.run, is_paired)
+
+    def answers(self) -> Iterator[tuple[int, Outcomes | _Size]]:
+        """Each question's index and its answer, or the larger sample that it takes."""
         open_questions = {
             index: Evidence(threshold, self.horizon, self.sustained)
             for index, threshold in enumerate(self.thresholds.tolist())
@@ -70,28 +147,27 @@ class _Sample:
         last_step = min(self.horizon, most_steps(self.width), self.freezes_at)
         # A crossing just short of the horizon is confirmed by the steps after it.
         very_last = min(2 * last_step + 8, self.freezes_at)
-        schedule = self.optimizer.rate_schedule
-        for step, factors, length in chain(
-            rounds(schedule, self.width, last_step, True),
-            rounds(schedule, self.width, very_last, True, last_step),
+        for step, ratios in chain(
+            self.sample.rounds(0, last_step, True), self.sample.rounds(last_step, very_last, True)
         ):
-            ratios = ratios_of(self.run, self.problems, factors, length)
-            bands, floor = Bands(step + 1, ratios), self.finder.look(step + length, ratios)
+            end = step + len(ratios)
+            bands, floor = Bands(step + 1, ratios), self.finder.look(end, ratios)
             if step < last_step:
-                note(
-                    self.crossings,
-                    self.thresholds,
-                    self.problems,
-                    bands.mean,
-                    np.zeros(length),
-                    0.0,
-                )
+                no_gaps = np.zeros(len(ratios))
+                note(self.crossings, self.thresholds, self.problems, bands.mean, no_gaps, 0.0)
+            # Strata can widen an interval only at steps whose band holds its threshold.
+            at_stake = [i for i, one in open_questions.items() if bands.holds(one.threshold)]
+            needed = last_step if self.sustained else min(2 * end, self.horizon)
+            if at_stake and step < last_step and (finer := self.sample.finer(needed)):
+                for index in at_stake:
+                    del open_questions[index]
+                    yield index, finer
             for index, evidence in list(open_questions.items()):
                 evidence.add(bands)
                 is_over = self._apply_ending(index, evidence, bands, floor)
                 is_over |= evidence.step >= last_step and not evidence.awaits_confirmation
                 if self._is_unclear(index, evidence, bands) and self._can_grow(evidence.step):
-                    yield index, None
+                    yield index, self._grown()
                 elif is_over or (evidence.has_crossed and not self.sustained):
                     yield index, self._answer(index, evidence, floor)
                 else:
@@ -138,6 +214,12 @@ class _Sample:
             steps = min(steps, max(4 * step, 0 if floor_shows == FOREVER else 2 * floor_shows))
         width = _GROWTH * self.width
         return width <= _WIDEST and width * steps <= _MOST_WORK
+
+    def _grown(self) -> _Size:
+        size = self.sample.size
+        if size.replicas < _USUAL_REPLICAS:
+            return replace(size, replicas=_USUAL_REPLICAS)
+        return replace(size, times=_GROWTH * size.times)
 
     def _answer(self, index: int, evidence: Evidence, floor: Floor | None) -> Outcomes:
         crossings = self.crossings[[index]]

@@ -1,7 +1,6 @@
 """Starts any run, and drives it in rounds."""
 
 from collections.abc import Iterator
-from dataclasses import replace
 
 import numpy as np
 
@@ -62,25 +61,30 @@ def ratios_of(run: Run, problems: ProblemBatch, factors: Floats | None, steps: i
 
 def curve(batch: Batch, steps: np.ndarray | int) -> Floats:
     """The ratio after each of the sorted `steps`, or after every step up to one."""
-    horizon = steps if isinstance(steps, int) else int(steps[-1])
-    found = np.ones(horizon + 1 if isinstance(steps, int) else len(steps))
-    optimizer = batch.optimizer
-    if batch.options.samples(optimizer):
-        batch = replace(batch, problems=batch.problems.with_copies())
-    problems, run = batch.problems, start_run(batch)
-    width = batch.options.width(optimizer, problems.size)
-    for step, factors, length in rounds(optimizer.rate_schedule, width, horizon, may_stop=False):
-        ratios = ratios_of(run, problems, factors, length)
-        if ratios.ndim == 2:
-            with np.errstate(over="ignore"):
-                ratios = ratios.mean(axis=1)
+    problems, run, found = batch.problems, start_run(batch), Curve(steps)
+    schedule = batch.optimizer.rate_schedule
+    for step, factors, length in rounds(schedule, problems.size, found.horizon, may_stop=False):
+        found.add(step, ratios_of(run, problems, factors, length))
+    return found.ratios
+
+
+class Curve:
+    """Keeps a run's ratio after each of the sorted `steps`, or after every step up to one."""
+
+    def __init__(self, steps: np.ndarray | int) -> None:
+        self.steps = steps
+        self.horizon = steps if isinstance(steps, int) else int(steps[-1])
+        self.ratios = np.ones(steps + 1 if isinstance(steps, int) else len(steps))
+
+    def add(self, step: int, ratios: Floats) -> bool:
+        """Takes the ratios that follow `step`, and says whether it kept any."""
         np.fmin(ratios, np.inf, out=ratios)  # NaN comes only from overflow
-        if isinstance(steps, int):
-            found[step + 1 : step + 1 + length] = ratios
-        else:
-            wanted = slice(*np.searchsorted(steps, [step, step + length], side="right"))
-            found[wanted] = ratios[steps[wanted] - step - 1]
-    return found
+        if isinstance(self.steps, int):
+            self.ratios[step + 1 : step + 1 + len(ratios)] = ratios
+            return True
+        begin, end = np.searchsorted(self.steps, [step, step + len(ratios)], side="right")
+        self.ratios[begin:end] = ratios[self.steps[begin:end] - step - 1]
+        return bool(end > begin)
 
 
 def frozen_from(optimizer: Optimizer) -> int:

@@ -28,7 +28,7 @@ class Columns(NamedTuple):
 def _columns(problems: ProblemBatch) -> Columns:
     given = problems.curvature, problems.optimum, problems.multiplicity, problems.noise
     arrays = [
-        np.array([absent]) if array is None else array[0]
+        np.array([absent]) if array is None else array.T.ravel()
         for array, absent in zip(given, (0.0, 0.0, 1.0, 0.0), strict=True)
     ]
     for array in arrays:
@@ -96,7 +96,8 @@ class SampledRun:
         if isinstance(optimizer, RuleOptimizer):
             self.kernel = kernels_for(optimizer.definition).sample
         self.replicas = options.replicas if options.samples(optimizer) else 1
-        start = problems.start[0].repeat(self.replicas)
+        # The replicas share one problem, or each has its own.
+        start = problems.start.T.repeat(self.replicas // len(problems))
         averages = start.copy() if optimizer.ema else np.empty(0)
         self.problem, self.state = _columns(problems), _state(optimizer, start)
         self.extras = averages, optimizer.ema, options.noise_scale, options.seed, twin, extremes
