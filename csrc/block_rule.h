@@ -44,13 +44,13 @@ static void rescale(double *vector, double factor, int size) {
 
 /* Makes a vector's length 1, unless it is 0, and returns what it was. No square underflows. */
 static double normalise(double *vector, int size) {
-    double largest = 0;
-    for (int i = 0; i < size; i++) largest = fabs(vector[i]) > largest ? fabs(vector[i]) : largest;
-    if (largest < 1e-300) largest = 0;
-    rescale(vector, largest ? 1 / largest : 0, size);
-    double length = sqrt(dot(vector, vector, size));
-    if (largest) rescale(vector, 1 / length, size);
-    return largest * length;
+    double boost = 1, square = dot(vector, vector, size);
+    if (square < 0x1p-600) {
+        rescale(vector, boost = 0x1p600, size);
+        square = dot(vector, vector, size);
+    }
+    if (square > 0) rescale(vector, 1 / sqrt(square), size);
+    return sqrt(square) / boost;
 }
 
 /* Makes row k of the basis, of length 1 at most, a unit vector at right angles to the earlier rows.

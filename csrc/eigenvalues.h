@@ -3,16 +3,19 @@
 
 #include "common.h"
 
+/* A shift must be able to tell two eigenvalues apart, or the steps go on swapping them. */
+static const double NEGLIGIBLE = 5e-16;
+
 /* Eigenvalues of a symmetric tridiagonal matrix, left in `diagonal`, by QR steps with Wilkinson's
    shift. `vectors` holds `count` rows of `size`, which end up in the basis of the eigenvectors. */
 static void diagonalise(double *diagonal, double *beside, double *vectors, int count, int size) {
     for (int last = size - 1, sweeps = 0; last > 0 && sweeps < 50 * size; sweeps++) {
-        if (fabs(beside[last - 1]) < 1e-16) {
+        if (fabs(beside[last - 1]) < NEGLIGIBLE) {
             last--;
             continue;
         }
         int top = last - 1;
-        while (top > 0 && fabs(beside[top - 1]) >= 1e-16) top--;
+        while (top > 0 && fabs(beside[top - 1]) >= NEGLIGIBLE) top--;
         double gap = (diagonal[last - 1] - diagonal[last]) / 2;
         double coupling = beside[last - 1] * beside[last - 1];
         double radius = sqrt(gap * gap + coupling);

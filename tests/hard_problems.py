@@ -112,7 +112,7 @@ def offset_disagreement(seed):
         exact = fe.loss_curve(problem, sgd, steps, method="skip")
         levels = np.r_[exact.min(), rng.choice(exact, 2)]
         # Nearer the floor than this, rounding alone moves a crossing.
-        levels = levels[np.abs(levels / exact[-1] - 1) > 1e-3]
+        levels = levels[~np.isclose(levels, exact[-1], 1e-3, 0)]
         q = np.r_[0.5, 1e-3, levels * (1 + 2e-10), levels * (1 - 2e-10)]
         q = q[(q > 1e-100) & (q < 0.999)]
         expected = fe.steps_to(problem, sgd, q, max_steps=10**6, method="skip")

@@ -1,6 +1,6 @@
 import numpy as np
 import pytest
-from hypothesis import given, settings
+from hypothesis import example, given, settings
 from hypothesis import strategies as st
 
 import fastequiv as fe
@@ -110,6 +110,7 @@ def test_every_route_for_a_large_problem_gives_one_answer(sgd, max_steps):
 
 
 @given(seeds)
+@example(2011)  # few curvatures, which give a rule equal eigenvalues
 def test_compressed_offsets_agree_with_every_direction(seed):
     assert offset_disagreement(seed) is None
 

@@ -129,7 +129,7 @@ class ProblemBatch:
             start, optimum = self.start, self.optimum
         elif name == "loss_spectrum":
             weight = weight * self.start * self.start
-        else:
+        elif self.noise is not None:
             weight = weight * self.noise
         arrays = [array for array in (self.curvature, weight, start, optimum) if array is not None]
         tree = lib.fe_spectrum_new(
