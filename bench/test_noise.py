@@ -4,6 +4,10 @@
 Adaptive optimizers start from normal numbers and take the mean of 32 replicas of every coordinate,
 so their error is sampling error: the largest gap to 256 replicas in NumPy. Momentum's curve is
 exact, and is checked against its moment recursion.
+
+On 10⁶ coordinates, with curvatures `1/j`, the default samples coordinates too. That row is at equal
+interval width: if its curve varies more between seeds than the mean of 32 whole replicas does, the
+peer is charged for that many fewer. The peer takes a sample of the steps and of the replicas.
 """
 
 from functools import cache, partial
@@ -60,6 +64,52 @@ def test_sampled(measure, name, size):
         expected=mean_curve(optimizer),
         tolerance=0.03,
         work=size * REPLICAS * STEPS,
+        peers=[under_vmap],
+    )
+
+
+LARGE, HEAD = 10**6, 1000
+
+
+def numpy_losses(optimizer, curvature, x0, replicas):
+    """A column of losses for each replica."""
+    tiled = np.tile(curvature[:, None], replicas)
+    draw, spread = np.random.default_rng(1).standard_normal, np.sqrt(tiled / BATCH)
+    noise = (spread * draw(spread.shape) for _ in range(STEPS))
+    ratios = textbook.numpy_curve(optimizer, tiled, STEPS, dtype=float, noise=noise, x0=x0[:, None])
+    return ratios * (curvature @ x0**2)
+
+
+def large_curve(seed=0):
+    curvature = spectrum(LARGE)
+    problem = fe.Quadratic(curvature, normal_start(LARGE), noise=curvature)
+    return fe.loss_curve(problem, SAMPLED["Adam"], STEPS, batch_size=BATCH, seed=seed)
+
+
+def test_sampled_coordinates(measure):
+    optimizer, curvature, x0 = SAMPLED["Adam"], spectrum(LARGE), normal_start(LARGE)
+    # Nearly all the variance is in the first coordinates, so one run of the others is enough.
+    head = numpy_losses(optimizer, curvature[:HEAD], x0[:HEAD], 128)
+    tail = numpy_losses(optimizer, curvature[HEAD:], x0[HEAD:], 1)
+    whole_replicas = (head + tail) / (curvature @ x0**2)
+    expected = whole_replicas.mean(axis=1)
+    steps, replicas = 10, 4
+    ours = np.var([large_curve(seed) for seed in range(16)], axis=0, ddof=1)
+    theirs = whole_replicas.var(axis=1, ddof=1) / REPLICAS
+    wider = max(1.0, (ours[1:] / theirs[1:]).mean())
+    variance = curvature / BATCH
+    under_vmap = Peer(
+        "optax",
+        partial(with_optax.noisy_curve, optimizer, curvature, x0, variance, steps, replicas),
+        target=100,
+        fraction=steps / STEPS * replicas / REPLICAS * wider,
+        expected=expected[: steps + 1],
+    )
+    measure(
+        f"Adam, {power(LARGE)} coordinates, at equal interval width",
+        large_curve,
+        expected=expected,
+        tolerance=0.003,
         peers=[under_vmap],
     )
 

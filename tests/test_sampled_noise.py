@@ -1,5 +1,8 @@
 """Sampled noise answers about the expected loss."""
 
+import gc
+import tracemalloc
+
 import numpy as np
 import pytest
 
@@ -194,3 +197,20 @@ def test_the_limit_on_replicas_is_about_what_is_stepped():
     assert fe.steps_to(problem, Adam(0.1), 0.5, **options).first == 3
     with pytest.raises(ValueError, match="replicas times coordinates"):
         fe.steps_to(problem, Adam(0.1), 0.5, method="step", **options)
+
+
+def test_strata_take_under_100_bytes_a_coordinate_and_go_with_their_problem():
+    fe.loss_curve(ONE, Adam(), 1, batch_size=1)  # loads the kernel
+    size = 10**6
+    tracemalloc.start()
+    try:
+        problem = Quadratic.power_law(size, x0="normal")
+        problem = problem.with_noise(problem.curvature)
+        fe.loss_curve(problem, Adam(0.002), 40, batch_size=16)
+        del problem
+        gc.collect()
+        left, peak = tracemalloc.get_traced_memory()
+    finally:
+        tracemalloc.stop()
+    assert peak < 100 * size
+    assert left < size

@@ -26,6 +26,9 @@ from fastequiv.engine.watching import freeze, note
 
 _GROWTH = 8  # from one sample's size to the next
 _FINER = 4  # from one number of strata to the next
+_HOPELESS = 12  # an excess, at the most strata allowed; a flat spectrum has 16
+_MARGIN = 1.25  # on a number of draws that should be just enough
+_MEMORY_OF_A_MEMBER = 4  # of a stratum, over that of one replica of a coordinate
 _USUAL_REPLICAS = 32
 _WIDEST = 1 << 17  # coordinates times replicas, beyond which a sample is not grown
 _MOST_WORK = 1 << 29  # coordinate-steps that a grown sample may be expected to take
@@ -72,6 +75,7 @@ def curve(batch: Batch, steps: Integers | int) -> Floats:
                 break
         else:
             return found.ratios
+        del sample  # before the next takes its memory
 
 
 class _Sample:
@@ -111,18 +115,32 @@ class _Sample:
             excess = self.drawn.excess(self.weights * self.run.errors() ** 2)
         if excess <= 1:
             return None
-        # The excess falls about as the square of the number of strata.
-        strata = self.size.strata * (_FINER if excess <= _FINER**2 else _FINER**2)
-        size = self.asked.problems.size
-        for count in (strata, self.size.strata * _FINER):
-            is_whole = count * COORDINATES_A_STRATUM > size
-            finer = _Size(self.size.replicas, None if is_whole else count)
-            width = finer.replicas * (size if is_whole else COPIES * count)
-            # A member of a stratum takes more memory than a replica of a coordinate does.
-            fits = width * (1 if is_whole else 4) <= MAX_SAMPLED
-            if fits and steps <= min(self.horizon(finer.strata), most_steps(width)):
-                return finer
+        for size in self._finer_sizes(self.size.strata, excess):
+            if size.strata is None:
+                width = memory = size.replicas * self.asked.problems.size
+            else:
+                width = size.replicas * size.times * COPIES * size.strata
+                memory = _MEMORY_OF_A_MEMBER * width
+            if memory <= MAX_SAMPLED and steps <= min(self.horizon(size.strata), most_steps(width)):
+                return size
         return None
+
+    def _finer_sizes(self, strata: int, excess: float) -> Iterator[_Size]:
+        """The likeliest to be enough at the least cost comes first."""
+        replicas, most = self.size.replicas, self.asked.problems.size // COORDINATES_A_STRATUM
+        # The excess falls as the square of the number of strata at first, and then as that number.
+        if strata > FEWEST_STRATA and excess * strata > _HOPELESS * most:
+            yield _Size(replicas, None)
+        if excess > _FINER**2 and strata * _FINER**2 <= most:
+            yield _Size(replicas, strata * _FINER**2)
+        if strata * _FINER <= most:
+            yield _Size(replicas, strata * _FINER)
+            return
+        # The whole variance, of which the excess is a part, falls as the number of draws.
+        times = np.ceil(_MARGIN * (1 + excess) / COPIES)
+        if self.size.times == 1 and times * self.batch.problems.size <= 3 * most:
+            yield _Size(replicas, strata, int(times))
+        yield _Size(replicas, None)
 
 
 class _Questions:

@@ -33,9 +33,9 @@ class Draw:
         """The variance that strata add to a replica's loss, over the room that there is for it. Up
         to 1, that loss varies no more than it does in a run of every coordinate.
 
-        `losses` has a row for each copy, and a column for each replica."""
+        `losses` has a row for each copy, and a column for each replica. It is overwritten."""
         with np.errstate(over="ignore", invalid="ignore", divide="ignore"):
-            losses = losses / losses.max()
+            losses /= losses.max()
             one, other = losses[::COPIES], losses[1::COPIES]
             own = (one + other).var(axis=1, ddof=1).sum()
             of_every_coordinate = ((one - other) ** 2 / self.shares).mean(axis=1).sum()
@@ -69,22 +69,22 @@ class Partition:
 
 
 class Strata:
-    """One problem's coordinates in an order that keeps alike ones together, to be cut at will."""
+    """One problem's coordinates in an order that keeps alike ones together, to be cut at will.
+    It does not hold the problem, which would then never be freed."""
 
     def __init__(self, problems: ProblemBatch) -> None:
-        self._initial = problems.weights * problems.start[0] ** 2
-        self._importance = _importance(problems, self._initial)
         order = _keys(problems).argsort(kind="stable").astype(np.int32)
+        self._importance = _importance(problems)
         self._order = order[self._importance[order] > 0]
         self._partitions: dict[int, Partition] = {}
 
-    def partition(self, count: int) -> Partition:
+    def partition(self, problems: ProblemBatch, count: int) -> Partition:
         """At most about `count` strata."""
         if count not in self._partitions:
-            self._partitions.setdefault(count, self._cut(count))
+            self._partitions.setdefault(count, self._cut(problems, count))
         return self._partitions[count]
 
-    def _cut(self, count: int) -> Partition:
+    def _cut(self, problems: ProblemBatch, count: int) -> Partition:
         is_heavy = self._importance[self._order] >= 1 / count
         members = np.r_[self._order[is_heavy], self._order[~is_heavy]]
         importance, heavy = self._importance[members], int(is_heavy.sum())
@@ -98,19 +98,21 @@ class Strata:
             values /= np.where(sums > 0, sums, 1).repeat(np.diff(bounds))
             return values
 
-        # Chances in proportion to the initial loss give every replica exactly that loss at step 0.
-        chances = as_parts(self._initial[members])
+        # Chances in proportion to the initial loss make it a control variate: a replica starts at
+        # the true loss, but for members that are too near their optimum to be left to that.
+        chances = as_parts((problems.weight_columns()[:, 0] * problems.start[0] ** 2)[members])
         importance = as_parts(importance)
         importance *= _LEAST_CHANCE
         np.maximum(chances, importance, out=chances)
+        del importance
         return Partition(members, bounds, np.r_[0, chances.cumsum(out=chances)])
 
 
-def _importance(problems: ProblemBatch, initial: Floats) -> Floats:
+def _importance(problems: ProblemBatch) -> Floats:
     """Each coordinate's part of whatever may hold the loss at some stage of some run. The parts
     add up to 1. They decide only how many strata it takes, and never bias the loss."""
-    curvature, weights = problems.curvature[0], problems.weights
-    counts = weights > 0
+    curvature, weights = problems.curvature[0], problems.weight_columns()[:, 0]
+    matters = weights > 0
     total = np.zeros(problems.size)
 
     def add(share: float, values: Floats, places: Integers | slice = slice(None)) -> None:
@@ -119,18 +121,18 @@ def _importance(problems: ProblemBatch, initial: Floats) -> Floats:
 
     def add_extremes(values: Floats) -> None:
         """The furthest and the slowest come last, and the sharpest are the first to diverge."""
-        values = np.where(counts, values, -np.inf)
+        values = np.where(matters, values, -np.inf)
         places = np.flatnonzero(values > np.partition(values, -_EXTREMES)[-_EXTREMES])
         ranked = places[(-values[places]).argsort(kind="stable")]
         add(0.05, 1 / np.arange(1.0, len(ranked) + 1), ranked)
 
-    add(0.4, initial)
+    add(0.4, weights * problems.start[0] ** 2)
     add(0.3, weights)  # an adaptive optimizer's noise moves all coordinates about equally far
     for values in (curvature, -curvature, np.abs(problems.start[0])):
         add_extremes(values)
     if problems.noise is not None:
         # The floor goes as the noise for SGD, and as its root for an adaptive optimizer.
-        copies = counts if problems.multiplicity is None else counts * problems.multiplicity[0]
+        copies = matters if problems.multiplicity is None else matters * problems.multiplicity[0]
         add(0.05, copies * problems.noise[0])
         add(0.1, copies * np.sqrt(problems.noise[0]))
         add_extremes(problems.noise[0])
@@ -173,4 +175,4 @@ def draw(problems: ProblemBatch, count: int, replicas: int, seed: int, times: in
     coordinates = problems.with_copies()
     if problems not in _known:
         _known.setdefault(problems, Strata(coordinates))
-    return _known[problems].partition(count).draw(coordinates, replicas, seed, times)
+    return _known[problems].partition(coordinates, count).draw(coordinates, replicas, seed, times)

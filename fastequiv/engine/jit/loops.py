@@ -137,12 +137,12 @@ def sample(
     problem: Any, run: Any, extras: Any, begin: int, end: int, factors: Floats, losses: Floats
 ) -> Floats:
     """Steps entries [begin, end), where entry i is replica i % replicas of coordinate
-    i // replicas, with gradient noise and a moving average. The problem has a value for each
-    coordinate, or for each entry. Returns the clock afterwards."""
+    i // replicas, with gradient noise and a moving average. The replicas share a problem, or theirs
+    follow each other in its arrays. Returns the clock afterwards."""
     settings, clock_before, all_e, all_slots = run
     all_averages, keep, noise_scale, seed, twin, extremes = extras
     replicas, width = losses.shape[1], len(all_e)
-    sharing = width // len(problem.curvature)
+    stride = width // replicas if len(problem.curvature) == width else 0
     mode, clock = flush_subnormals(), np.empty(3)
     for first in range(begin, end, BLOCK):
         size = min(BLOCK, end - first)
@@ -150,7 +150,7 @@ def sample(
         e, average, curvature, optimum = block[0], block[1], block[2], block[3]
         weight, spread, gradient, terms = block[4], block[5], block[6], block[7]
         for i in range(size):
-            j = (first + i) // sharing
+            j = (first + i) // replicas + (first + i) % replicas * stride
             e[i], average[i] = all_e[first + i], all_averages[first + i] if keep else 0.0
             curvature[i], optimum[i] = problem.curvature[j], entry(problem.optimum, j)
             weight[i] = 0.5 * curvature[i] * entry(problem.multiplicity, j)

@@ -28,7 +28,7 @@ class Columns(NamedTuple):
 def _columns(problems: ProblemBatch) -> Columns:
     given = problems.curvature, problems.optimum, problems.multiplicity, problems.noise
     arrays = [
-        np.array([absent]) if array is None else array.T.ravel()
+        np.array([absent]) if array is None else array.ravel()
         for array, absent in zip(given, (0.0, 0.0, 1.0, 0.0), strict=True)
     ]
     for array in arrays:
