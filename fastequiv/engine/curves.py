@@ -3,7 +3,7 @@
 import numpy as np
 
 from fastequiv.checks import Floats, Integers
-from fastequiv.engine import compression, skipping, stepping
+from fastequiv.engine import compression, sampling, skipping, stepping
 from fastequiv.engine.batch import Batch
 
 
@@ -23,7 +23,8 @@ def curve(run: Batch, steps: Integers | None = None) -> Floats:
 def _stepped(run: Batch, steps: Integers | None) -> Floats:
     if compression.applies(run.optimizer, run.options, run.problems.size):
         return compression.curve(run, steps)
-    return stepping.curve(run, run.horizon if steps is None else steps)
+    stepped = sampling.curve if run.options.samples(run.optimizer) else stepping.curve
+    return stepped(run, run.horizon if steps is None else steps)
 
 
 def _jumps_pay(run: Batch, count: int) -> bool:
