@@ -85,6 +85,10 @@ class ProblemBatch:
         return float(self.weights.sum())
 
     @cached_property
+    def heaviest_weight(self) -> float:
+        return float(self.weights.max())
+
+    @cached_property
     def farthest_optimum(self) -> float:
         return 0.0 if self.optimum is None else float(np.abs(self.optimum).max())
 

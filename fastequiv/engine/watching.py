@@ -12,8 +12,8 @@ from fastequiv.engine.native import Records, doubles, lib, no_crossings, records
 from fastequiv.engine.options import most_steps
 from fastequiv.engine.outcomes import Outcomes, judged
 from fastequiv.engine.problem_batch import ProblemBatch
-from fastequiv.engine.stepping import frozen_from, ratios_of, rounds, start_run
 from fastequiv.engine.runs import LossRun
+from fastequiv.engine.stepping import frozen_from, ratios_of, rounds, start_run
 from fastequiv.engine.tails import Tail
 from fastequiv.engine.twins import Twin
 

@@ -12,6 +12,7 @@ from fastequiv.engine.compression.stand_in import Estimate, StandIn
 
 _ACCURACY = 1e-8
 _MOST_CHAOS = 1e-4  # the part of the loss beyond which bursts are the curve, and not noise on it
+_ROOM_FOR_BURSTS = 4  # swings
 _FEW = 4  # steps that are worth settling one by one
 
 
@@ -32,7 +33,9 @@ def curve(run: Batch, steps: Integers | None) -> Floats:
             else:
                 places = slice(*np.searchsorted(steps, [begin, end], side="right"))
                 wanted = steps[places] - begin - 1
-            if len(wanted) and not settle(stand_in, estimate, wanted if len(found) <= _FEW else None):
+            if len(wanted) and not settle(
+                stand_in, estimate, wanted if len(found) <= _FEW else None
+            ):
                 unsettled = places.stop
             found[places] = estimate.ratios[wanted]
     if unsettled:
@@ -45,14 +48,15 @@ def settle(stand_in: StandIn, estimate: Estimate, wanted: Integers | None) -> bo
     """Makes these of the estimate's ratios accurate, or all, as far as chaos allows."""
     tolerance = partial(_tolerance, stand_in)
     if wanted is None:
-        return stand_in.settle(estimate, tolerance, counts_bursts=False)
+        return stand_in.settle(estimate, tolerance)
     parts = (estimate.part(step, step) for step in wanted.tolist())
-    return all(stand_in.settle(part, tolerance, counts_bursts=False, lasts=False) for part in parts)
+    return all(stand_in.settle(part, tolerance, lasts=False) for part in parts)
 
 
 def _tolerance(stand_in: StandIn, ratios: Floats) -> Floats:
-    bursts = 0.0
+    """Once chaos has begun, no two ways to compute a curve agree on its bursts."""
+    chaos = 0.0
     if stand_in.chaotic_from < stand_in.step:
-        bursts = stand_in.swing * stand_in.run.problems.total_weight
-    is_hopeless = ~(ratios < 1e50) | (bursts > _MOST_CHAOS * np.abs(ratios))
-    return np.where(is_hopeless, -np.inf, _ACCURACY * ratios + bursts)
+        chaos = _ROOM_FOR_BURSTS * stand_in.swing * stand_in.run.problems.total_weight
+    allowed = np.minimum(_ACCURACY * ratios + chaos, _MOST_CHAOS * ratios)
+    return np.where(ratios < 1e50, allowed, -np.inf)

@@ -91,7 +91,7 @@ class _Question:
         run, stand_in = self.run, self.stand_in
         estimate = stand_in.advance()
         end, gap = estimate.end, self._known_gap(estimate)
-        if stand_in.settle(estimate, partial(self._margins, gap), counts_bursts=True):
+        if stand_in.settle(estimate, partial(self._margins, gap)):
             self._note(estimate, gap)
         elif end > run.horizon and self.stepped_to == estimate.begin:
             self.is_answered = True  # without max_steps, stepping has a lower cap
@@ -120,7 +120,7 @@ class _Question:
         shift = _ROUNDING_OF_X * problem.farthest_optimum * problem.total_weight**0.5
         rounding = 1e-12 * ratio + shift * (2 * ratio**0.5 + shift)
         distances: Floats = np.abs(ratios - self.run.thresholds[0])
-        return np.maximum(distances - rounding, lib.fe_doubt_factor * gap)
+        return (distances - rounding).clip(min=float(lib.fe_doubt_factor) * gap)
 
     def _note(self, estimate: Estimate, gap: float) -> None:
         run, ratios = self.run, estimate.ratios

@@ -92,8 +92,8 @@ class Nodes:
         least, greatest = after.min(axis=(1, 2)), after.max(axis=(1, 2))
         clearance = np.maximum(np.maximum(least, -greatest), 0) ** 2
         clearance *= (is_moving & ~has_turned).all(axis=(1, 2))
-        farthest = self.errors if self._extremes is None else np.abs(self._extremes).max(axis=0)
-        reach = self._by_box(farthest).max(axis=(1, 2)) ** 2
+        peaks = self.errors**2 if self._extremes is None else (self._extremes**2).max(axis=0)
+        reach = self._by_box(peaks).max(axis=(1, 2))
         total = errors.sum(axis=1)
         columns = self.discount * total, total, errors.argmax(axis=1), clearance, reach
         return list(map(Report, self.boxes, *(column.tolist() for column in columns)))

@@ -1,6 +1,6 @@
 """Polynomials on a grid of Chebyshev points, with an order for each axis."""
 
-from functools import cache, reduce
+from functools import cache
 
 import numpy as np
 
@@ -25,7 +25,9 @@ class Grid:
         lines = [-np.cos(np.linspace(0, np.pi, order)) for order in orders]
         self.positions = np.reshape(np.meshgrid(*lines, indexing="ij"), (len(orders), self.size))
         inverses = [np.linalg.inv(chebyshev(line, len(line))) for line in lines]
-        self.to_coefficients: Floats = reduce(np.kron, inverses)  # from a row of values
+        self.to_coefficients = np.ones((1, 1))  # from a row of values
+        for inverse in inverses:
+            self.to_coefficients = np.kron(self.to_coefficients, inverse).astype(np.float64)
         degrees = np.indices(orders).reshape(len(orders), self.size)
         below_the_top = np.array(orders)[:, None] - 1 - degrees
         varies = np.array(orders)[:, None] > 1

@@ -27,8 +27,8 @@ class Axis:
     def at(self, positions: Floats, low: float, high: float) -> Floats:
         near, far = (1 - positions) / 2, (1 + positions) / 2
         if self.kind == "inverse":
-            return low / (near + far * (low / high))  # type: ignore[no-any-return]
-        return near * low + far * high  # type: ignore[no-any-return]
+            return low / (near + far * (low / high))
+        return near * low + far * high
 
     def cuts(self, low: float, high: float, parts: int) -> Floats:
         spaced = np.linspace if self.kind == "plain" else np.geomspace

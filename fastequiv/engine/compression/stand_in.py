@@ -20,9 +20,9 @@ Tolerance = Callable[[Floats], Floats]
 _SAFETY = 2
 _AIM = 30  # by how much one refinement tries to cut the error, at most
 _CLEAR = 16  # swings away from the optimum, at which a box is still on its way
-_LEARNING_SAFETY, _MOST_DISCOUNT = 2, 1e-3
+_LEARNING_SAFETY, _MOST_DISCOUNT = 4, 0.01
 _LEAD = 1.25
-_PARTED = 0.01  # of a swing
+_CHAOS = 1e-10  # the part of the loss by which real coordinates have parted from their twins
 _LEAST_DRAWS = 256
 
 
@@ -77,8 +77,10 @@ class StandIn:
         # Around an optimum other than 0, torch's rounding sets off bursts sooner.
         has_twin = (for_curve or run.problems.optimum is not None) and not is_linear
         self._twin = Nodes(run, self.tree.space, boxes, [], twin=True) if has_twin else None
-        self.learns = for_curve
-        self.chaotic_from = FOREVER  # when a node and its twin had parted
+        self.for_curve = for_curve
+        self.chaotic_from = FOREVER
+        heaviest_node = max(np.abs(box.weights).max() for box in boxes)
+        self._real_to_node = min(1, run.problems.heaviest_weight / heaviest_node)
         self.step, self.budget = 0, costs.Budget(run.problems.size, last_step if goes_on else 0)
         self._ends, self._lead = _stretches(last_step), 1.0 if is_linear else _LEAD
         self._ahead: deque[Estimate] = deque()
@@ -94,6 +96,7 @@ class StandIn:
         self.step, reports = estimate.end, estimate.reports
         self._swings = [(end, swing) for end, swing in self._swings if end >= estimate.begin / 2]
         for nodes in self._finer:
+            nodes.discount = 1.0
             estimate.ratios[:] += nodes.advance(self.step)
             reports += nodes.reports()
             self._swings.append((self.step, nodes.swing))
@@ -107,9 +110,10 @@ class StandIn:
         self.budget.spent += first.size * len(self._ahead[-1].ratios)
         self._swings.append((end, first.swing))
         if twin:
-            twin.catch_up(end)
+            ratios = self._ahead[-1].ratios
+            gap = np.abs(twin.advance(end) - ratios).max()
             self._swings.append((end, twin.swing))
-            if np.abs(first.errors - twin.errors).max() > _PARTED * first.swing**0.5 > 0:
+            if gap * self._real_to_node > _CHAOS * ratios[-1]:
                 self.chaotic_from = min(self.chaotic_from, end)
 
     @property
@@ -117,7 +121,7 @@ class StandIn:
         """The most by which turning round has lately moved a node's squared error."""
         seen = float(np.max([swing for _, swing in self._swings]))
         optimizer = self.run.optimizer
-        if optimizer.linear_rule or not (optimizer.forgets or optimizer.schedule):
+        if self.for_curve or optimizer.linear_rule or not (optimizer.forgets or optimizer.schedule):
             return seen
         # A rare coordinate may burst where no node does, by about the run's mean step.
         return max(seen, 1 / (self.run.problems.total_weight * self.step**2))
@@ -129,13 +133,11 @@ class StandIn:
         weight = sum(one.box.weight for one in estimate.reports if one.clearance <= _CLEAR * swing)
         return _SAFETY * weight * swing + (estimate.sample.error if estimate.sample else 0)
 
-    def settle(
-        self, estimate: Estimate, tolerance: Tolerance, counts_bursts: bool, lasts: bool = True
-    ) -> bool:
+    def settle(self, estimate: Estimate, tolerance: Tolerance, lasts: bool = True) -> bool:
         """Corrects the ratios in place until the tolerance is met. False if that would take too
         much work. Finer boxes are kept while most of the stretch needs them, if `lasts`."""
         while True:
-            misfit, bursts = estimate.misfit, self.bursts(estimate) if counts_bursts else 0.0
+            misfit, bursts = estimate.misfit, self.bursts(estimate)
             allowed = tolerance(estimate.ratios)
             is_doubtful = ~(allowed > misfit + bursts)
             if not is_doubtful.any():
@@ -143,11 +145,13 @@ class StandIn:
             if is_doubtful.mean() < 0.5:
                 parts = [estimate.part(*ends) for ends in _clusters(is_doubtful)]
                 if len(parts[0].ratios) < len(estimate.ratios):
-                    return all(self.settle(one, tolerance, counts_bursts, False) for one in parts)
+                    return all(self.settle(one, tolerance, False) for one in parts)
             least = float(allowed.min())
             if not np.isfinite(least + misfit + bursts):
                 return False
             if misfit > bursts / 2:
+                # The last refinement for a curve only confirms the one before.
+                lasts &= not self.for_curve or misfit * _MOST_DISCOUNT > least
                 better = self._refined(estimate, max(least - bursts, misfit / _AIM), lasts)
             else:
                 better, lasts = self._sampled(estimate, max(least - misfit, bursts / _AIM)), False
@@ -179,7 +183,7 @@ class StandIn:
         added = [box for one in reports[cut:] for box in self.tree.split(one.box, one.worst_axis)]
         before = estimate.ratios.copy()
         nodes = self._replace(estimate, added, removed)
-        if lasts and self.learns:
+        if self.for_curve and len(before) > 1:
             claimed = sum(report.raw_error for report in reports[cut:])
             seen = _LEARNING_SAFETY * np.abs(estimate.ratios - before).max() / claimed
             nodes.discount = float(np.clip(seen, _MOST_DISCOUNT, 1))
