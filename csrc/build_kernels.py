@@ -30,7 +30,8 @@ class BuildKernels(build_ext):
 
     def compile_kernels(self, instruction_set: str) -> str:
         objects: list[str] = self.compiler.compile(
-            ["csrc/kernels.c"],
+            ["csrc/simd/kernels.c"],
+            include_dirs=["csrc"],
             output_dir=str(Path(self.build_temp, instruction_set)),
             macros=[("INSTRUCTION_SET", instruction_set)],
             extra_postargs=FLAGS + INSTRUCTION_SETS[instruction_set],

@@ -1,4 +1,4 @@
-"""How far rounding could move a stepped curve; csrc/rounding.h says what a twin is."""
+"""How far rounding could move a stepped curve; csrc/stepping/rounding.h says what a twin is."""
 
 import numpy as np
 

@@ -18,7 +18,7 @@ from fastequiv.engine.jit.loops import add_in_any_order, entry
 E, V, A, D_E, D_V, D_A, V_ON_E, A_ON_E, A_ON_V = ROWS = range(9)
 _BLOCK = 256
 _TINY = 1e-300  # a variance of zero explains nothing, instead of giving 0 / 0
-# A mean is kept this far from 0, for the reasons in csrc/rounding.h.
+# A mean is kept this far from 0, for the reasons in csrc/stepping/rounding.h.
 _FAINTEST, _TWINS_FAINTEST = 1e-250, 1e-220
 
 Triple = tuple[float, float, float]

@@ -2,8 +2,8 @@
    steps and adds its loss to a sum for each step, so memory traffic does not matter. */
 #pragma once
 
-#include "rounding.h"
-#include "rules.h"
+#include "stepping/rounding.h"
+#include "rules/rules.h"
 
 enum { TILE = 256, BLOCK = ROWS * LANES };
 

@@ -1,9 +1,9 @@
 /* Many small runs: each lane holds a run, and takes a new one when that ends. */
 #pragma once
 
-#include "rounding.h"
-#include "rules.h"
-#include "watch.h"
+#include "stepping/rounding.h"
+#include "rules/rules.h"
+#include "stepping/watch.h"
 
 /* Several groups of lanes step side by side, since one alone would wait on its own results. */
 enum { MOST_GROUPS = 8, LANE_TILE = 32, IDLE = -1 };

@@ -1,7 +1,7 @@
 /* Turns a linear question into blocks of directions, taking Gauss nodes where they are as good. */
 #pragma once
 
-#include "recurrence.h"
+#include "skipping/recurrence.h"
 #include "spectrum.h"
 
 typedef struct collector {

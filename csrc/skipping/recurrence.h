@@ -10,7 +10,7 @@
    critical damping and h = 1e-14 are ordinary cases. */
 #pragma once
 
-#include "wide_float.h"
+#include "simd/wide_float.h"
 
 typedef enum {
     MEAN,      /* adds (offset + y)^2 to the loss ratio */

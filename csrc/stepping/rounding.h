@@ -5,7 +5,7 @@
    run itself stays close to the first, and its twin is a pessimistic version of the second. */
 #pragma once
 
-#include "vector.h"
+#include "simd/vector.h"
 
 static const double FAINTEST = 1e-250; /* its gradient is still a normal double */
 

@@ -1,7 +1,7 @@
 /* Double-double arithmetic: 32 digits, as the unevaluated sum of two doubles. */
 #pragma once
 
-#include "vector.h"
+#include "simd/vector.h"
 
 typedef struct {
     vec hi, lo;

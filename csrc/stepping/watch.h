@@ -1,7 +1,7 @@
 /* Crossings and divergence of a stepped curve, noted as it goes by. */
 #pragma once
 
-#include "vector.h"
+#include "simd/vector.h"
 
 /* A threshold for each lane. Steps are doubles here, which is exact up to 2^53. */
 typedef struct {

@@ -1,7 +1,7 @@
 /* Normal numbers that depend on their index alone, so that any split of the work draws the same. */
 #pragma once
 
-#include "vector.h"
+#include "simd/vector.h"
 
 typedef uint64_t bits __attribute__((vector_size(8 * LANES)));
 

@@ -5,8 +5,8 @@
    it tries a shorter one. It ends when the tail bound settles the rest of time. */
 #pragma once
 
-#include "directions.h"
-#include "watch.h"
+#include "skipping/directions.h"
+#include "stepping/watch.h"
 
 enum {
     LEVELS = 61,

@@ -1,9 +1,9 @@
 /* Compiles every kernel for every variant. The build does this once for each instruction set,
    named by INSTRUCTION_SET. */
-#include "advance.h"
-#include "lanes.h"
-#include "normals.h"
-#include "search.h"
+#include "stepping/advance.h"
+#include "stepping/lanes.h"
+#include "simd/normals.h"
+#include "skipping/search.h"
 
 #define RULE_INDEX(rule, always) rule##_index,
 #define RULE_OPTIONS(rule, always) rule##_always = always,

@@ -2,7 +2,7 @@
    RULES and VARIANTS; every kernel then has it. */
 #pragma once
 
-#include "vector.h"
+#include "simd/vector.h"
 
 /* Options are compile-time constants, so a variant pays only for what it uses. */
 enum {
