@@ -1,17 +1,23 @@
-/* What Python may call. cffi parses this file, so it holds declarations only. */
+/* What Python may call. cffi parses this file once it is preprocessed, so it includes nothing and
+   holds declarations only. */
 
-/* One optimizer. The fields carry the names of the Python arguments; flags are 0 or 1. */
+/* One optimizer. `rule` is an index for fe_rule_name. The other fields carry the names of the
+   Python arguments, with flags as 0 or 1. Stored states hold them in order, so a new one goes
+   last, with a new version of that format. */
+#define FE_SETTINGS(X)                                                    \
+    X(rule) X(lr) X(lr_decay) X(weight_decay) X(decoupled_weight_decay)   \
+    X(momentum) X(dampening) X(nesterov) X(beta1) X(beta2) X(alpha) X(eps) \
+    X(amsgrad) X(centered) X(initial_accumulator_value) X(momentum_decay)
+#define FE_DOUBLE_FIELD(name) double name;
 typedef struct {
-    double rule; /* an index for fe_rule_name */
-    double lr, lr_decay, weight_decay, decoupled_weight_decay;
-    double momentum, dampening, nesterov;
-    double beta1, beta2, alpha, eps, amsgrad, centered, initial_accumulator_value;
+    FE_SETTINGS(FE_DOUBLE_FIELD)
 } fe_settings;
 
-/* Where a run stands in time. All zero at the start, like every other part of its state. */
-typedef struct {
-    double step, correction1, correction2;
-} fe_clock;
+/* The state that a run's coordinates share: the steps taken, and the values that its rule carries
+   from step to step. All zero at the start, like every other part of its state. */
+enum { FE_CARRIED = 4 };
+#define FE_COUNTERS(number) struct { number step, carried[FE_CARRIED]; }
+typedef FE_COUNTERS(double) fe_counters;
 
 /* A spectrum with a tree of quadrature rules over it; see spectrum.c. */
 typedef struct fe_spectrum fe_spectrum;
@@ -43,46 +49,49 @@ typedef struct {
     int64_t through;                 /* the last step judged; INT64_MAX after a proof */
     double floor;                    /* where the ratio ends up: infinite if it diverges */
     double spread, parted;           /* the widest gap to the twin: relative, and absolute */
-} fe_marks;
+} fe_crossings;
+
+extern const fe_crossings fe_no_crossings;
 
 /* Long kernels call this every few milliseconds with a recent step; 0 makes them return. */
 typedef int (*fe_poll)(int64_t step);
 
-enum { FE_DONE, FE_INTERRUPTED, FE_OUT_OF_MEMORY };
+enum { FE_DONE, FE_INTERRUPTED, FE_OUT_OF_MEMORY, FE_UNKNOWN_VARIANT };
 
 const char *fe_instruction_set(int index); /* those this processor runs, best first; then NULL */
 const char *fe_active_instruction_set(void);
 void fe_use_instruction_set(int index);
 
 const char *fe_rule_name(int index); /* NULL past the last */
-int fe_slots(const fe_settings *settings); /* state values a coordinate, or -1 if no such rule */
+int fe_slots(const fe_settings *settings); /* state values a coordinate; -1 if no such variant */
 
-/* What a run does about the limits of a double; see rounding.h. */
+/* What a run does about the limits of a double; see stepping/rounding.h. */
 enum { FE_PLAIN, FE_REVIVED, FE_TWIN };
 
 /* A run's position and the optimizer's state, which the next two functions update in place. */
 typedef struct {
     const fe_settings *settings;
-    fe_clock *clock;
+    fe_counters *counters;
     double *e;     /* x - optimum */
     double *slots; /* fe_slots rows, each as long as e */
     int rounding;
     double *extremes; /* NULL, or two rows in which fe_advance keeps the least and greatest e */
+    int is_calm;      /* if set, fe_advance clears it when the calm ends; see stepping/resting.h */
 } fe_state;
 
 /* Coordinates [begin, end) take `steps` steps on a problem. losses[t] receives their loss after
    step t + 1. `factors` scale the rate, unless NULL. */
-void fe_advance(const fe_state *state, const fe_problems *problem, int64_t begin, int64_t end,
-                const double *factors, int64_t steps, double *losses);
+int fe_advance(fe_state *state, const fe_problems *problem, int64_t begin, int64_t end,
+               const double *factors, int64_t steps, double *losses);
 
 /* One update under the caller's gradient. It takes the parts of an fe_state one by one, for
    Numba's sake. `optimum` may be NULL. */
-void fe_update(const fe_settings *settings, fe_clock *clock, double *e, double *slots,
-               const double *optimum, const double *gradient, int64_t size, double factor);
+int fe_update(const fe_settings *settings, fe_counters *counters, double *e, double *slots,
+              const double *optimum, const double *gradient, int64_t size, double factor);
 
 /* `steps` updates under one gradient. Row t of `trace` receives e after step t + 1. */
-void fe_drift(const fe_state *state, const double *gradient, int64_t size, const double *factors,
-              int64_t steps, double *trace);
+int fe_drift(const fe_state *state, const double *gradient, int64_t size, const double *factors,
+             int64_t steps, double *trace);
 
 /* Lets Numba's kernels flush subnormals as these do: pass the first's result to the second. */
 uint64_t fe_flush_subnormals(void);
@@ -91,31 +100,65 @@ void fe_restore_mode(uint64_t mode);
 /* Does to e what a twin does before the step that follows `step`. */
 void fe_jostle(double *e, const double *optimum, int64_t size, int64_t step);
 
-/* Adds the next `steps` loss ratios, each gaps[t] from the twin's, to each threshold's marks.
+/* Adds the next `steps` loss ratios, each gaps[t] from the twin's, to each threshold's crossings.
    Gaps do not count below the fraction `quiet` of a threshold. */
 void fe_watch(const double *ratios, const double *gaps, int64_t steps, double initial_loss,
-              double quiet, const double *thresholds, fe_marks *marks, int64_t count);
+              double quiet, const double *thresholds, fe_crossings *crossings, int64_t count);
+
+/* Some steps of one run, which end with `last_step`. */
+typedef struct {
+    const double *ratios;
+    int64_t steps, last_step;
+    double ratio_before;
+    int is_calm;           /* from its start through these steps */
+    double rounding_scale; /* needed only if it is */
+} fe_stretch;
+
+double fe_rounding_scale(const fe_problems *problems, int64_t problem);
+
+/* Whether a twin's gaps over a stretch would make no difference to any of these crossings. */
+int fe_twin_rests(const fe_stretch *stretch, double quiet, const double *thresholds,
+                  const fe_crossings *crossings, int64_t count);
+
+/* The most coordinates of a run in a lane, and the steps that lanes take at a time. */
+enum { FE_MOST_IN_A_LANE = 32, FE_LANE_TILE = 32 };
+
+/* Factors on the rate, or NULL. The last one holds for all later steps. */
+typedef struct {
+    const double *factors;
+    int64_t count;
+} fe_schedule;
+
+/* Questions about adaptive optimizers under one schedule, and the room for their answers. */
+typedef struct {
+    const fe_problems *problems;
+    const fe_question *questions;
+    int64_t count, horizon;
+    int sustained;
+    fe_schedule schedule;
+    fe_crossings *crossings;
+    double *last_ratios; /* at the last step judged */
+} fe_batch;
 
 /* Steps many small runs, a run to a vector lane, with twins where rounding could matter. */
-int fe_run_lanes(const fe_problems *problems, const fe_question *questions, fe_marks *marks,
-                 int64_t count, int64_t horizon, int sustained, fe_poll poll);
+int fe_run_lanes(const fe_batch *batch, fe_poll poll);
 
 /* A twin's rate is higher by this factor, and its run is in doubt by this many times their gap. */
 extern const double fe_twin_factor, fe_doubt_factor;
 
 /* Answers linear questions without stepping. A horizon of INT64_MAX means all time. With
    `impatient`, it leaves a question unfinished once stepping would be cheaper. */
-int fe_search(const fe_problems *problems, const fe_question *questions, fe_marks *marks,
+int fe_search(const fe_problems *problems, const fe_question *questions, fe_crossings *crossings,
               int64_t count, int64_t horizon, int sustained, int impatient, fe_poll poll);
 
 /* The ratio at a step, bounds on it from that step on, and where it ends up. */
 typedef struct {
     double ratio, low, high, floor;
-} fe_outlook;
+} fe_tail_bounds;
 
 /* A linear run at chosen steps, accurate for ratios down to the question's threshold. */
 int fe_evaluate(const fe_problems *problems, const fe_question *question, const int64_t *steps,
-                fe_outlook *outlooks, int64_t count, fe_poll poll);
+                fe_tail_bounds *bounds, int64_t count, fe_poll poll);
 
 /* Numbers [first, first + count) of the stream of standard normal numbers that `key` names. */
 void fe_normals(uint64_t key, uint64_t first, double *numbers, int64_t count);

@@ -39,8 +39,11 @@ class BuildKernels(build_ext):
         return objects[0]
 
     def write_binding(self, module: str) -> str:
+        declarations = Path(self.build_temp, "api.i")
+        declarations.unlink(missing_ok=True)  # or one from an earlier build might be kept
+        self.compiler.preprocess("csrc/api.h", str(declarations), extra_postargs=["-P"])
         ffi = FFI()
-        ffi.cdef(Path("csrc/api.h").read_text())
+        ffi.cdef(declarations.read_text())
         ffi.cdef('extern "Python" int poll_python(int64_t);')
         ffi.set_source(module, '#include <stdint.h>\n#include "api.h"')
         path = str(Path(self.build_temp, "binding.c"))

@@ -10,6 +10,7 @@
 #include "api.h"
 
 #define INLINE static inline __attribute__((always_inline))
+#define UNUSED __attribute__((unused))
 #define UNROLL _Pragma("GCC unroll 16")
 #define COUNT(array) ((int)(sizeof(array) / sizeof *(array)))
 #define FOREVER INT64_MAX
@@ -59,7 +60,7 @@ INLINE bool keep_going(pacer *pace, int64_t work, int64_t step) {
     return wanted;
 }
 
-/* kernels.c is compiled once for each instruction set, into one of these. */
+/* simd/kernels.c is compiled once for each instruction set, into one of these. */
 typedef struct {
     const char *name;
     const char *(*rule_name)(int);
@@ -68,11 +69,12 @@ typedef struct {
     __typeof__(fe_update) *update;
     __typeof__(fe_jostle) *jostle;
     __typeof__(fe_watch) *watch;
+    __typeof__(fe_rounding_scale) *rounding_scale;
+    __typeof__(fe_twin_rests) *twin_rests;
     __typeof__(fe_normals) *normals;
-    int (*run_lanes)(const fe_problems *, const fe_question *, fe_marks *, int64_t, int64_t, bool,
-                     pacer *);
-    int (*search)(const fe_problems *, const fe_question *, fe_marks *, int64_t, int64_t, bool,
+    int (*run_lanes)(const fe_batch *, pacer *);
+    int (*search)(const fe_problems *, const fe_question *, fe_crossings *, int64_t, int64_t, bool,
                   bool, pacer *);
-    int (*evaluate)(const fe_problems *, const fe_question *, const int64_t *, fe_outlook *,
+    int (*evaluate)(const fe_problems *, const fe_question *, const int64_t *, fe_tail_bounds *,
                     int64_t, pacer *);
 } kernel_table;

@@ -10,7 +10,7 @@ from fastequiv.counts import NEVER
 from fastequiv.endpoints import Endpoints, Status
 from fastequiv.engine import get_instruction_set, set_instruction_set
 from fastequiv.measure import loss_curve, loss_floor, steps_to
-from fastequiv.optimizers import SGD, Adagrad, Adam, AdamW, Optimizer, RMSprop
+from fastequiv.optimizers import SGD, Adagrad, Adam, AdamW, NAdam, Optimizer, RAdam, RMSprop
 from fastequiv.optimizers.signs import Lion, SignDescent
 from fastequiv.optimizers.user_rule import rule
 from fastequiv.prediction import equivalent_time, predict_steps
@@ -43,8 +43,10 @@ __all__ = [
     "Forecast",
     "InputError",
     "Lion",
+    "NAdam",
     "Optimizer",
     "Quadratic",
+    "RAdam",
     "RMSprop",
     "SignDescent",
     "Status",

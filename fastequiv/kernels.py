@@ -27,6 +27,7 @@ from fastequiv.checks import FINITE, FRACTION, NON_NEGATIVE, Floats, InputError,
 from fastequiv.engine import STATUSES, Batch, ProblemBatch, answer, stepping
 from fastequiv.engine.jit.bridge import c_slots, c_update
 from fastequiv.engine.native import (
+    COUNTER_COUNT,
     RULES,
     SETTING_NAMES,
     SETTINGS,
@@ -38,7 +39,8 @@ from fastequiv.engine.native import (
     settings_of,
 )
 from fastequiv.engine.options import RunOptions, check_reachable, most_steps
-from fastequiv.engine.runs import BuiltInRun, State, start_state, state_pointers
+from fastequiv.engine.runs import BuiltInRun
+from fastequiv.engine.state import State, start_state, state_pointers
 from fastequiv.measure import MAX_CURVE
 from fastequiv.optimizers import BUILT_IN, Optimizer, check_optimizer
 from fastequiv.problems.quadratic import INITIAL_LOSS, coordinate_losses
@@ -46,16 +48,31 @@ from fastequiv.progress import shows_progress
 
 __all__ = ["STATUSES", "State", "advance", "init", "pack", "run_batch", "update"]
 
-_SETTINGS = SETTINGS.itemsize // 8
+_SETTINGS = len(SETTING_NAMES)
 
 
 def init(optimizer: Optimizer, x0: ArrayLike) -> State:
-    """The state of a built-in optimizer at a copy of `x0`, before its first step."""
+    """The state of a built-in optimizer at a copy of `x0`, before its first step.
+
+    Args:
+        optimizer: A built-in one, with no schedule, `ema` or preconditioner.
+        x0: The weights.
+
+    Returns:
+        A `State`, which `update` and `advance` change in place.
+    """
     return start_state(_plain(optimizer), checks.numbers("x0", x0, FINITE).copy())
 
 
 def pack(optimizers: Optimizer | Iterable[Optimizer]) -> Floats:
-    """The `settings` of `run_batch`: a row for each built-in optimizer."""
+    """The `settings` of `run_batch`: a row for each built-in optimizer.
+
+    Args:
+        optimizers: One or several, with no schedule, `ema` or preconditioner.
+
+    Returns:
+        A 2-D array.
+    """
     if not isinstance(optimizers, Iterable):
         optimizers = [optimizers]
     rows = [settings_of(_plain(optimizer)).view(np.float64) for optimizer in optimizers]
@@ -63,7 +80,13 @@ def pack(optimizers: Optimizer | Iterable[Optimizer]) -> Floats:
 
 
 def update(state: State, gradient: Floats, factor: float = 1.0) -> None:
-    """Takes one step in place under your gradient, at `factor` times the optimizer's rate."""
+    """Takes one step in place under your gradient.
+
+    Args:
+        state: From `init`.
+        gradient: At `state.x`, and of its shape.
+        factor: Multiplies the optimizer's rate for this step.
+    """
     _check_state(state)
     _check_array("gradient", gradient, 1)
     _check_shapes(state, len(gradient), lib.fe_slots(records("fe_settings", state.settings)))
@@ -73,8 +96,17 @@ def update(state: State, gradient: Floats, factor: float = 1.0) -> None:
 
 @shows_progress("steps")
 def advance(state: State, curvature: Floats, steps: int) -> Floats:
-    """Takes `steps` steps in place on the loss `½ Σ curvature·x²`, on all cores, and returns the
-    loss after each. Two calls give the same bits as one call for the sum of their steps."""
+    """Steps in place on the loss `½ Σ curvature·x²`, on all cores. Two calls give the same bits as
+    one call for the sum of their steps.
+
+    Args:
+        state: From `init`.
+        curvature: Of the shape of `state.x`.
+        steps: How many to take.
+
+    Returns:
+        The loss after each step.
+    """
     _check_state(state)
     _check_array("curvature", curvature, 1)
     _check_shapes(state, len(curvature), lib.fe_slots(records("fe_settings", state.settings)))
@@ -98,9 +130,16 @@ def run_batch(
 ) -> tuple[Integers, Integers, Integers, Integers]:
     """Answers many small runs in one call, with the optimum at 0.
 
-    `settings` comes from `pack`. It, `curvature` and `x0` have a row for each run, or one row for
-    all. Returns `first` and `sustained` (-1 where missing), the status as an index into
-    `STATUSES`, and `sensitive`: 1 if `first` is sensitive, plus 2 if `sustained` is.
+    Args:
+        settings: From `pack`. It, `curvature` and `x0` have a row for each run, or one for all.
+        curvature: A column for each coordinate.
+        x0: The starts, in the same columns.
+        q: The fraction of its initial loss that each run is to reach.
+        max_steps: The horizon.
+
+    Returns:
+        `first` and `sustained` (-1 where missing), the status as an index into `STATUSES`, and
+        `sensitive`: 1 if `first` is sensitive, plus 2 if `sustained` is.
     """
     for name, array in (("settings", settings), ("curvature", curvature), ("x0", x0)):
         _check_array(name, array, 2)
@@ -198,7 +237,7 @@ def _check_state(state: State) -> None:
 
 @register_jitable  # type: ignore[untyped-decorator]
 def _check_settings_length(state: State) -> None:
-    if len(state.settings) != _SETTINGS or len(state.clock) != 3:
+    if len(state.settings) != _SETTINGS or len(state.clock) != COUNTER_COUNT:
         raise InputError("state.settings and state.clock must come from kernels.init")
 
 
@@ -206,6 +245,8 @@ def _check_settings_length(state: State) -> None:
 def _check_shapes(state: State, size: int, slots: int) -> None:
     if size != len(state.x) or size == 0:
         raise InputError("the gradient or curvature must have the shape of state.x")
+    if slots < 0:
+        raise InputError("state.settings must come from kernels.init")
     if state.slots.shape != (slots, size):
         raise InputError("state.slots must have the shape that kernels.init gave it")
 

@@ -11,7 +11,8 @@ import numpy as np
 import fastequiv as fe
 
 SIZE = 3  # smaller problems are padded with coordinates that never move
-KINDS = ("Adam", "AdamW", "RMSprop", "Adagrad")
+KINDS = ("Adam", "AdamW", "RMSprop", "Adagrad", "NAdam", "RAdam")
+MIX = (*KINDS, "Adam", "AdamW", "RMSprop", "AdamW")  # of a long run
 
 
 def question(rng, kind, longest):
@@ -35,6 +36,10 @@ def question(rng, kind, longest):
         settings["momentum"] = rng.choice([0, 0, 0.5, 0.9])
     elif kind != "Adagrad":
         settings["betas"] = rng.choice([0, 0.5, 0.9, 0.9, 0.99]), rng.choice([0.9, 0.99, 0.999])
+    if kind in ("NAdam", "RAdam"):
+        settings["decoupled_weight_decay"] = bool(rng.random() < 0.5)
+    if kind == "NAdam":
+        settings["momentum_decay"] = rng.choice([4e-3, 4e-3, log_uniform(-4, 0)])
     if rng.random() < 0.2:
         settings["schedule"] = fe.schedules.cosine(horizon, rng.choice([0, 0.1]), horizon // 20)
     return problem, getattr(fe, kind)(**settings), log_uniform(rng.choice([-3, -8]), -0.3), horizon
@@ -54,14 +59,15 @@ class Runs:
         self.lr, self.eps, self.decay = map(self.column, ("lr", "eps", "weight_decay"))
         self.beta1 = self.column("beta1") + self.column("momentum")
         self.beta2 = self.column("beta2") + self.column("alpha")
-        self.coupled = self.decay * (self.kind != "AdamW")
+        self.coupled = self.decay * (1 - self.column("decoupled_weight_decay"))
+        self.momentum_decay, self.t = self.column("momentum_decay"), 0
         if number is np.float64:
             self.x, self.origin, self.optimum = x0, 0 * x0, optimum
         else:
             rest = -self.coupled * optimum / np.maximum(self.curvature + self.coupled, 1e-300)
             self.x, self.origin, self.optimum = start - rest, optimum + rest, -rest
         self.m, self.v = np.zeros((2, *x0.shape), number)
-        self.power1, self.power2 = np.ones((2, *self.lr.shape), number)
+        self.power1, self.power2, self.product = np.ones((3, *self.lr.shape), number)
 
     def column(self, name):
         return np.array([[getattr(one, name, 0)] for one in self.optimizers], self.number)
@@ -89,13 +95,32 @@ class Runs:
             self.m = self.beta1 * self.m + g / (np.sqrt(self.v) + self.eps)
             self.x = self.x - rate * self.m
             return
-        if self.kind == "AdamW":
-            shrink = rate * self.decay
-            self.x = self.x * (1 - shrink) - shrink * self.origin
+        shrink = rate * (self.decay - self.coupled)
+        self.x = self.x * (1 - shrink) - shrink * self.origin
+        self.t += 1
         self.m += (1 - self.beta1) * (g - self.m)
         self.power1, self.power2 = self.power1 * self.beta1, self.power2 * self.beta2
+        if self.kind == "RAdam":
+            self.x = self.x - self.m / (1 - self.power1) * rate * self.rectified()
+            return
         root = np.sqrt(self.v) / np.sqrt(1 - self.power2) + self.eps
+        if self.kind == "NAdam":
+            mu, ahead = self.momentum(self.t), self.momentum(self.t + 1)
+            self.product = self.product * mu
+            self.x = self.x - rate * (1 - mu) / (1 - self.product) * (g / root)
+            self.x = self.x - rate * ahead / (1 - self.product * ahead) * (self.m / root)
+            return
         self.x = self.x - rate / (1 - self.power1) * (self.m / root)
+
+    def momentum(self, t):
+        return self.beta1 * (1 - np.exp(t * self.momentum_decay * np.log(self.number(0.96))) / 2)
+
+    def rectified(self):
+        limit = 2 / (1 - self.beta2) - 1
+        rho = limit - 2 * self.t * self.power2 / (1 - self.power2)
+        factor = np.sqrt((rho - 4) * (rho - 2) * limit / ((limit - 4) * (limit - 2) * rho))
+        adaptive = np.sqrt(1 - self.power2) / (np.sqrt(self.v) + self.eps)
+        return np.where(rho > 5, factor * adaptive, 1)
 
 
 def reference(questions, number):
@@ -150,7 +175,7 @@ if __name__ == "__main__":
     count, batch = int(sys.argv[1]), 1000
     failures, total = [], Counter()
     for seed in range(count // batch):
-        wrong, tally = trial(seed, KINDS[seed % 10 // 3], batch, 40_000)
+        wrong, tally = trial(seed, MIX[seed % len(MIX)], batch, 40_000)
         failures += wrong
         total += tally
     print(*failures[:40], *sorted(total.items()), sep="\n")

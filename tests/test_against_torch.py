@@ -58,7 +58,7 @@ def test_the_recording_is_what_torch_gives():
         np.testing.assert_allclose(record(*case), RECORDED[key(*case)], rtol=1e-11)
 
 
-@pytest.mark.parametrize("name", ["SGD", "Adam", "AdamW", "RMSprop", "Adagrad"])
+@pytest.mark.parametrize("name", sorted({name for name, _ in CASES}))
 def test_every_torch_argument_is_known_with_its_default(name):
     torch = pytest.importorskip("torch")
     theirs = getattr(torch.optim, name)([torch.zeros(1)]).defaults

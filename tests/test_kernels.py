@@ -74,7 +74,7 @@ def frozen(array):
         ({"x": frozen(np.ones(4))}, np.ones(4)),
         ({"clock": np.zeros(1)}, np.ones(4)),
         ({"settings": np.zeros(2)}, np.ones(4)),
-        ({"settings": np.full(15, np.nan)}, np.ones(4)),
+        ({"settings": kernels.pack(fe.Adam())[0] * np.nan}, np.ones(4)),
     ],
 )
 def test_wrong_arrays_are_refused_and_nothing_is_written(update, changes, gradient):

@@ -147,8 +147,8 @@ def test_torch_settings_that_need_a_choice():
     with pytest.raises(fe.InputError, match="scheduler"):
         fe.from_torch(groups, group=0)
     assert fe.from_torch(groups, group=0, schedule="warmup(5)").lr == 0.25
-    with pytest.raises(fe.InputError, match="NAdam"):
-        fe.from_torch(torch.optim.NAdam([first]))
+    with pytest.raises(fe.InputError, match="Adamax"):
+        fe.from_torch(torch.optim.Adamax([first]))
     with pytest.raises(fe.InputError, match="maximize"):
         fe.from_torch(torch.optim.SGD([first], maximize=True))
 

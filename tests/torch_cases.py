@@ -34,6 +34,13 @@ CASES = [
     ("Adagrad", {}),
     ("Adagrad", {"lr": 0.1, "lr_decay": 0.01, "initial_accumulator_value": 0.5, "eps": 0.01}),
     ("Adagrad", {"lr": 0.05, "weight_decay": 0.001}),
+    ("NAdam", {}),
+    ("NAdam", {"betas": (0.99, 0.9), "eps": 1e-3, "weight_decay": 0.001, "momentum_decay": 0.3}),
+    ("NAdam", {"weight_decay": 0.1, "momentum_decay": 0, "decoupled_weight_decay": True}),
+    ("RAdam", {}),
+    ("RAdam", {"lr": 0.003, "betas": (0.8, 0.9), "eps": 1e-3, "weight_decay": 0.001}),
+    ("RAdam", {"lr": 0.003, "weight_decay": 0.1, "decoupled_weight_decay": True}),
+    ("RAdam", {"lr": 0.01, "betas": (0.9, 0.6)}),  # never rectified
 ]
 
 # Both sides of each vector, block and thread part, and of each tile of steps.
@@ -51,6 +58,16 @@ def arrays(size):
 def record(name, arguments):
     import torch
 
+    # torch keeps NAdam's product of momenta in the default type, whatever the weights' is.
+    callers = torch.get_default_dtype()
+    torch.set_default_dtype(torch.float64)
+    try:
+        return curves(torch, name, arguments)
+    finally:
+        torch.set_default_dtype(callers)
+
+
+def curves(torch, name, arguments):
     curvature, x, optimum = map(torch.tensor, arrays(SIZES[-1]))
     optimizer = getattr(torch.optim, name)([x], **arguments)
     losses = []

@@ -25,12 +25,23 @@ enum { LANES = 2, ROWS = 8 };
 
 typedef double vec __attribute__((vector_size(8 * LANES)));
 typedef __typeof__((vec){0} < (vec){0}) mask;
+#define NO_LANES ((mask)(vec){0})
 
 INLINE vec splat(double x) { return x - (vec){0}; }
 INLINE vec choose(mask which, vec yes, vec no) {
     return (vec)((which & (mask)yes) | (~which & (mask)no));
 }
 INLINE vec magnitude(vec x) { return (vec)((mask)x & INT64_MAX); }
+
+INLINE bool any(mask which) {
+#if defined(__AVX512F__)
+    return _mm512_movepi64_mask((__m512i)which);
+#elif defined(X86)
+    return X86(movemask)((vec)which);
+#else
+    return which[0] | which[1];
+#endif
+}
 
 #ifdef X86
 INLINE vec larger(vec a, vec b) { return X86(max)(a, b); }

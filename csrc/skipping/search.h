@@ -16,12 +16,12 @@ enum {
 static const int64_t LAST_STEP = (int64_t)1 << 62;
 static const int64_t MOST_WORK = ((int64_t)1 << 34) / LANES; /* jumps of a block: about a minute */
 
-/* The sums over directions behind an fe_outlook, by parity. */
+/* The sums over directions behind an fe_tail_bounds, by parity. */
 typedef struct {
     vec ratio[2], low[2], high[2], floor[2];
-} outlook_sums;
+} tail_sums;
 
-INLINE void add_outlook(outlook_sums *sums, const block *b, const position *at, vec variance) {
+INLINE void add_to_tail(tail_sums *sums, const block *b, const position *at, vec variance) {
     vec y = at->y[0].hi, all = b->kind == NOISE ? variance + variance_to_come(b, at) : splat(0);
     UNROLL for (int parity = 0; parity < 2; parity++) {
         if (b->kind == NOISE) {
@@ -42,8 +42,8 @@ INLINE double total_or_infinity(vec x) {
     return sum < INFINITY ? sum : INFINITY;
 }
 
-static fe_outlook outlook_of(const outlook_sums *sums, int parity, double constant) {
-    return (fe_outlook){
+static fe_tail_bounds bounds_of(const tail_sums *sums, int parity, double constant) {
+    return (fe_tail_bounds){
         constant + total_or_infinity(sums->ratio[parity]),
         constant + fmin(total_or_infinity(sums->low[0]), total_or_infinity(sums->low[1])),
         constant + fmax(total_or_infinity(sums->high[0]), total_or_infinity(sums->high[1])),
@@ -99,19 +99,19 @@ static bool extend_table(walk *w) {
     return true;
 }
 
-static fe_outlook look_ahead(const walk *w) {
-    outlook_sums sums = {0};
+static fe_tail_bounds look_ahead(const walk *w) {
+    tail_sums sums = {0};
     for (const walker *one = w->walkers; one < w->walkers + w->count; one++)
-        if (!one->retired) add_outlook(&sums, &one->block, &one->at[w->side], splat(0));
-    return outlook_of(&sums, 0, w->settled);
+        if (!one->retired) add_to_tail(&sums, &one->block, &one->at[w->side], splat(0));
+    return bounds_of(&sums, 0, w->settled);
 }
 
 /* Blocks that have nothing left to change become constants. Most do, once they stop ringing. */
 static void retire_settled(walk *w, double threshold) {
     for (walker *one = w->walkers; one < w->walkers + w->count; one++) {
         if (one->retired) continue;
-        outlook_sums own = {0};
-        add_outlook(&own, &one->block, &one->at[w->side], splat(0));
+        tail_sums own = {0};
+        add_to_tail(&own, &one->block, &one->at[w->side], splat(0));
         vec low = smaller(own.low[0], own.low[1]), high = larger(own.high[0], own.high[1]);
         one->retired = total(high - low) <= 1e-19 * threshold;
         if (one->retired) w->settled += total(low), w->active--;
@@ -157,7 +157,8 @@ static bool try_jump(walk *w, int level, trial *result, pacer *pace, int64_t ste
 }
 
 /* Notes the steps [t, t + length) if the trial puts each parity on one side of the threshold. */
-static bool note_jump(fe_marks *m, const trial *way, double threshold, int64_t t, int64_t length) {
+static bool note_jump(fe_crossings *m, const trial *way, double threshold, int64_t t,
+                      int64_t length) {
     bool below[2];
     for (int parity = 0; parity < 2; parity++) {
         below[parity] = way->high[parity] <= threshold && t + parity > 0;
@@ -171,8 +172,8 @@ static bool note_jump(fe_marks *m, const trial *way, double threshold, int64_t t
     return true;
 }
 
-static bool tail_settles(const walk *w, fe_marks *m, double threshold) {
-    fe_outlook later = look_ahead(w);
+static bool tail_settles(const walk *w, fe_crossings *m, double threshold) {
+    fe_tail_bounds later = look_ahead(w);
     if (later.low > threshold || later.ratio == INFINITY) m->last_above = FOREVER;
     else if (!(later.high <= threshold) || m->first < 0) return false;
     m->through = FOREVER;
@@ -187,11 +188,11 @@ typedef struct {
     int64_t returning; /* ends at a step above the threshold after this one */
 } errand;
 
-static int walk_forward(walk *w, fe_marks *m, errand task, int64_t size, pacer *pace) {
+static int walk_forward(walk *w, fe_crossings *m, errand task, int64_t size, pacer *pace) {
     const int64_t horizon = task.horizon;
     double threshold = w->collector.question->threshold;
     int64_t t = 0, last = lesser(horizon, LAST_STEP), work = 0, last_retirement = 4;
-    *m = FRESH_MARKS;
+    *m = fe_no_crossings;
     m->floor = look_ahead(w).floor;
     bool ends_above = m->floor > threshold, on_a_roll = false;
     for (int level = 0, setbacks = 0; t <= last && work < MOST_WORK;) {
@@ -229,7 +230,7 @@ static int walk_forward(walk *w, fe_marks *m, errand task, int64_t size, pacer *
     return FE_DONE;
 }
 
-static int answer(walk *w, const fe_problems *p, const fe_question *question, fe_marks *m,
+static int answer(walk *w, const fe_problems *p, const fe_question *question, fe_crossings *m,
                   errand task, pacer *pace) {
     w->collector = (collector){.take = add_walker, .question = question};
     w->count = w->tabled_levels = w->side = 0;
@@ -240,10 +241,10 @@ static int answer(walk *w, const fe_problems *p, const fe_question *question, fe
 }
 
 /* For a run that is unsettled at its horizon, what comes after it. */
-static int look_beyond(walk *w, const fe_problems *p, const fe_question *question, fe_marks *m,
+static int look_beyond(walk *w, const fe_problems *p, const fe_question *question, fe_crossings *m,
                        bool sustained, pacer *pace) {
     bool ends_above = m->floor > question->threshold;
-    fe_marks later;
+    fe_crossings later;
     int outcome = FE_DONE;
     if (m->first < 0 && ends_above && m->floor < INFINITY) {
         /* Under a floor, "never" and "not yet" differ by a dip. */
@@ -263,15 +264,15 @@ static int look_beyond(walk *w, const fe_problems *p, const fe_question *questio
     return outcome;
 }
 
-static int search(const fe_problems *p, const fe_question *questions, fe_marks *marks,
+static int search(const fe_problems *p, const fe_question *questions, fe_crossings *crossings,
                   int64_t count, int64_t horizon, bool sustained, bool impatient, pacer *pace) {
     walk w = {0};
     int outcome = FE_DONE;
     for (int64_t i = 0; i < count && outcome == FE_DONE; i++) {
         errand task = {horizon, sustained, impatient, FOREVER};
-        outcome = answer(&w, p, &questions[i], &marks[i], task, pace);
-        if (outcome == FE_DONE && marks[i].through == horizon && horizon != FOREVER)
-            outcome = look_beyond(&w, p, &questions[i], &marks[i], sustained, pace);
+        outcome = answer(&w, p, &questions[i], &crossings[i], task, pace);
+        if (outcome == FE_DONE && crossings[i].through == horizon && horizon != FOREVER)
+            outcome = look_beyond(&w, p, &questions[i], &crossings[i], sustained, pace);
     }
     free(w.walkers);
     for (int level = 0; level < LEVELS; level++) free(w.table[level]);
@@ -283,7 +284,7 @@ typedef struct {
     const int64_t *steps;
     int64_t count;
     int levels;
-    outlook_sums *sums;
+    tail_sums *sums;
     pacer *pace;
 } visit;
 
@@ -299,15 +300,15 @@ static int visit_steps(collector *c, const block *b, const position *start) {
             if (b->kind == NOISE) variance += variance_gained(j, &at);
             at = jumped(b, j, &at);
         }
-        add_outlook(&v->sums[i], b, &at, variance);
+        add_to_tail(&v->sums[i], b, &at, variance);
     }
     return keep_going(v->pace, (v->count + 1) * (v->levels + 1), 0) ? FE_DONE : FE_INTERRUPTED;
 }
 
 static int evaluate(const fe_problems *p, const fe_question *question, const int64_t *steps,
-                    fe_outlook *outlooks, int64_t count, pacer *pace) {
+                    fe_tail_bounds *bounds, int64_t count, pacer *pace) {
     enum { AT_ONCE = 1024 };
-    outlook_sums *sums = allocate_vectors(AT_ONCE * sizeof *sums);
+    tail_sums *sums = allocate_vectors(AT_ONCE * sizeof *sums);
     int outcome = sums ? FE_DONE : FE_OUT_OF_MEMORY;
     for (int64_t at = 0; at < count && outcome == FE_DONE; at += AT_ONCE) {
         visit v = {.collector = {.take = visit_steps, .question = question},
@@ -318,7 +319,7 @@ static int evaluate(const fe_problems *p, const fe_question *question, const int
             while (v.steps[i] / 2 >> v.levels) v.levels++;
         outcome = collect(&v.collector, p);
         for (int64_t i = 0; i < v.count; i++)
-            outlooks[at + i] = outlook_of(&sums[i], v.steps[i] & 1, v.collector.constant);
+            bounds[at + i] = bounds_of(&sums[i], v.steps[i] & 1, v.collector.constant);
     }
     free(sums);
     return outcome;

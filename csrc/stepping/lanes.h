@@ -1,197 +1,204 @@
-/* Many small runs: each lane holds a run, and takes a new one when that ends. */
+/* Many small runs: each lane holds a run, and takes a new one when that ends.
+
+   A vector steps twins for all its lanes or for none. So runs go through in passes, of those that
+   need the same thing, and a run whose need changes is parked for a later pass. */
 #pragma once
 
-#include "stepping/rounding.h"
-#include "rules/rules.h"
-#include "stepping/watch.h"
+#include "stepping/lane_group.h"
 
 /* Several groups of lanes step side by side, since one alone would wait on its own results. */
-enum { MOST_GROUPS = 8, LANE_TILE = 32, IDLE = -1 };
+enum { MOST_GROUPS = 8 };
+
+typedef enum { ALONE, CATCHING_UP, TWINNED, FINISHED } need;
+
+typedef TRACK(double) parked_track;
+typedef struct {
+    parked_track run, twin;
+} parked_coordinate;
 
 typedef struct {
-    vec curvature, e, slot[MAX_SLOTS];
-    vec twin_e, twin_slot[MAX_SLOTS];
-    vec multiplicity, optimum, e_before_tile;
-} coordinate;
+    int64_t question;
+    need need;
+    bool is_calm;
+    fe_counters counters, twin_counters;
+    double rounding_scale, quiet;
+} parked_run;
 
+/* Runs that are all of the variant that `step` was compiled for. */
 typedef struct {
-    hyper h;
-    clocks clock;
-    watcher w;
-    vec loss_to_ratio, peak; /* the highest ratio in the last tile */
-    vec losses[LANE_TILE], twin_losses[LANE_TILE];
-    int64_t run[LANES];
-    coordinate *coordinates;
-} group;
+    const fe_batch *batch;
+    group_stepper *step;
+    int options, slots;
+    bool general;
+    pacer *pace;
+    int64_t count;
+    parked_run *runs;
+    parked_coordinate *coordinates; /* a row for each run */
+} fleet;
 
-/* Adds the loss from before the step, whose gradient is at hand. So the clocks run one step ahead
-   of what has been watched. */
-INLINE vec step_coordinate(variant v, bool general, const coordinate *c, vec *e, vec *slot,
-                           const hyper *h, const tick *now, vec loss) {
-    vec g = c->curvature * *e;
-    loss = madd(general ? c->multiplicity * g : g, *e, loss);
-    *e = take_step(v, *e, c->optimum, g, general || v.options & DECOUPLED, slot, h, now);
-    return loss;
-}
-
-INLINE void step_group(variant v, bool general, bool twinned, group *lanes, clocks *clock,
-                       coordinate *coordinates, int64_t size, int t) {
-    const hyper h = lanes->h;
-    if (twinned && jostles(t))
-        for (coordinate *c = coordinates; c < coordinates + size; c++)
-            c->twin_e = jostled(c->twin_e, c->optimum, clock->step == 0, t);
-    tick now = next_tick(v, clock, &h, splat(1)), twins = now;
-    twins.rate *= fe_twin_factor, twins.shrink *= fe_twin_factor;
-    vec loss = {0}, twin = {0};
-    _Pragma("GCC unroll 2") for (int64_t j = 0; j < size; j++) {
-        coordinate *c = &coordinates[j];
-        loss = step_coordinate(v, general, c, &c->e, c->slot, &h, &now, loss);
-        if (twinned)
-            twin = step_coordinate(v, general, c, &c->twin_e, c->twin_slot, &h, &twins, twin);
+static void prepare_run(const fleet *f, int64_t place) {
+    const fe_problems *p = f->batch->problems;
+    parked_run *run = &f->runs[place];
+    const fe_question *question = &f->batch->questions[run->question];
+    *run = (parked_run){.question = run->question, .is_calm = can_be_calm(f->options)};
+    run->quiet = 1 / fe_doubt_factor;
+    for (int64_t j = 0; j < p->size; j++) {
+        int64_t at = question->problem * p->size + j;
+        parked_track start = {.e = p->start[at]};
+        f->coordinates[place * p->size + j] = (parked_coordinate){start, start};
+        /* Around an optimum other than 0, torch's rounding can set off a burst at any time. */
+        if (p->optimum && p->optimum[at] != 0) run->quiet = 0;
+        /* A calm that is unlikely to last a tile is not worth a pass. */
+        double reach = (FE_LANE_TILE + STEPS_FROM_REST) * question->settings.lr;
+        if (start.e != 0 && fabs(start.e) < reach) run->is_calm = false;
     }
-    lanes->losses[t] = loss;
-    if (twinned) lanes->twin_losses[t] = twin;
+    if (run->is_calm) run->rounding_scale = rounding_scale(p, question->problem);
+    run->need = run->is_calm ? ALONE : TWINNED;
+    f->batch->crossings[run->question] = fe_no_crossings;
+    f->batch->last_ratios[run->question] = 1;
 }
 
-INLINE void step_tile(variant v, bool general, bool twinned, group *const *groups, int count,
-                      int64_t size) {
-    for (int t = 0; t < LANE_TILE; t++)
-        for (int i = 0; i < count; i++) {
-            group *lanes = groups[i];
-            step_group(v, general, twinned, lanes, &lanes->clock, lanes->coordinates, size, t);
-        }
+INLINE void put_track(track *lanes, int lane, const parked_track *parked, int slots) {
+    lanes->e[lane] = parked->e;
+    for (int i = 0; i < slots; i++) lanes->slot[i][lane] = parked->slot[i];
 }
 
-/* A lone group of two coordinates waits on latency alone, so it is kept in registers. */
-INLINE void step_pair(variant v, group *lanes) {
-    coordinate pair[2] = {lanes->coordinates[0], lanes->coordinates[1]};
-    clocks clock = lanes->clock;
-    for (int t = 0; t < LANE_TILE; t++) step_group(v, false, true, lanes, &clock, pair, 2, t);
-    lanes->coordinates[0] = pair[0], lanes->coordinates[1] = pair[1], lanes->clock = clock;
+INLINE void park_track(const track *lanes, int lane, parked_track *parked, int slots) {
+    parked->e = lanes->e[lane];
+    for (int i = 0; i < slots; i++) parked->slot[i] = lanes->slot[i][lane];
 }
 
-typedef void group_stepper(bool general, bool twinned, group *const *, int count, int64_t size);
-
-INLINE void step_groups(variant v, bool general, bool twinned, group *const *groups, int count,
-                        int64_t size) {
-    if (general) step_tile(v, true, twinned, groups, count, size);
-    else if (twinned && count == 1 && size == 2) step_pair(v, groups[0]);
-    else if (twinned) step_tile(v, false, true, groups, count, size);
-    else step_tile(v, false, false, groups, count, size);
-}
-
-static void watch_tile(group *lanes, bool twinned, double horizon) {
-    /* Overflow, once it has happened, stays to the end of the tile. */
-    vec last = lanes->losses[LANE_TILE - 1], peak = {0};
-    for (int t = 0; t < LANE_TILE; t++) peak = larger(peak, lanes->losses[t]);
-    lanes->peak = choose(last < INFINITY, peak * lanes->loss_to_ratio, splat(INFINITY));
-    watcher w = lanes->w;
-    vec step = lanes->clock.step - (double)LANE_TILE;
-    for (int t = 0; twinned && t < LANE_TILE; t++) {
-        vec ratio = lanes->losses[t] * lanes->loss_to_ratio;
-        vec gap = magnitude(ratio - lanes->twin_losses[t] * lanes->loss_to_ratio);
-        watch_step(&w, step, ratio, gap, (step > 0) & (step <= horizon));
-        step += 1;
-    }
-    lanes->w = w;
-}
-
-static void revive_group(group *lanes, int64_t size) {
-    for (coordinate *c = lanes->coordinates; c < lanes->coordinates + size; c++)
-        c->e = c->e_before_tile = revived(c->e, c->e_before_tile);
-}
-
-static void start_run(group *lanes, int lane, const fe_problems *p, const fe_question *question) {
-    for (size_t field = 0; field < sizeof(hyper) / sizeof(vec); field++)
-        ((vec *)&lanes->h)[field][lane] = ((const double *)&question->settings)[field];
-    clocks *clock = &lanes->clock;
-    clock->step[lane] = clock->correction1[lane] = clock->correction2[lane] = 0;
-    double initial_loss = p->initial_loss[question->problem];
-    lanes->loss_to_ratio[lane] = 0.5 / initial_loss;
-    double quiet = 1 / fe_doubt_factor;
+static void resume_run(const fleet *f, group *lanes, int lane, int64_t place, walkers who) {
+    const fe_problems *p = f->batch->problems;
+    const parked_run *run = &f->runs[place];
+    const fe_question *question = &f->batch->questions[run->question];
+    lanes->place[lane] = place;
+    lanes->busy[lane] = -1;
+    put_settings(&lanes->settings, lane, &question->settings);
+    put_counters(&lanes->counters, lane, who == TWIN ? &run->twin_counters : &run->counters);
     for (int64_t j = 0; j < p->size; j++) {
         coordinate *c = &lanes->coordinates[j];
+        const parked_coordinate *parked = &f->coordinates[place * p->size + j];
         int64_t at = question->problem * p->size + j;
         c->curvature[lane] = p->curvature[at];
         c->multiplicity[lane] = p->multiplicity ? p->multiplicity[at] : 1;
         c->optimum[lane] = p->optimum ? p->optimum[at] : 0;
-        c->e[lane] = c->twin_e[lane] = c->e_before_tile[lane] = p->start[at];
-        /* Around an optimum other than 0, torch's rounding can set off a burst at any time. */
-        if (c->optimum[lane] != 0) quiet = 0;
-        for (int s = 0; s < MAX_SLOTS; s++) c->slot[s][lane] = c->twin_slot[s][lane] = 0;
+        if (who & RUN) put_track(&c->run, lane, &parked->run, f->slots);
+        if (who & TWIN) put_track(&c->twin, lane, &parked->twin, f->slots);
     }
-    resume_watch(&lanes->w, lane, question->threshold, initial_loss, quiet, &FRESH_MARKS);
+    if (who == TWIN) return;
+    double initial_loss = p->initial_loss[question->problem];
+    lanes->loss_to_ratio[lane] = 0.5 / initial_loss;
+    lanes->rounding_scale[lane] = run->rounding_scale;
+    lanes->last_ratio[lane] = f->batch->last_ratios[run->question];
+    lanes->calm[lane] = run->is_calm ? -1 : 0;
+    const fe_crossings *crossings = &f->batch->crossings[run->question];
+    resume_watch(&lanes->w, lane, question->threshold, initial_loss, run->quiet, crossings);
 }
 
-/* Questions that are all of the variant that `step` was compiled for. */
-typedef struct {
-    group_stepper *step;
-    const fe_problems *problems;
-    const fe_question *questions;
-    fe_marks *marks;
-    int64_t count, horizon;
-    pacer *pace;
-} batch;
+/* Parks a lane's run as it was before the last tile, or after it. */
+static void park_run(const fleet *f, const group *lanes, int lane, walkers who, bool takes_back) {
+    int64_t place = lanes->place[lane], size = f->batch->problems->size;
+    parked_run *run = &f->runs[place];
+    fe_counters counters =
+        counters_of(takes_back ? &lanes->counters_before_tile : &lanes->counters, lane);
+    for (int64_t j = 0; j < size; j++) {
+        const coordinate *c = &lanes->coordinates[j];
+        parked_coordinate *parked = &f->coordinates[place * size + j];
+        const track *own = takes_back ? &c->before_tile : &c->run;
+        if (who & RUN) park_track(own, lane, &parked->run, f->slots);
+        if (who & TWIN) park_track(&c->twin, lane, &parked->twin, f->slots);
+    }
+    if (who & TWIN) run->twin_counters = counters;
+    if (who == TWIN) return;
+    run->counters = counters;
+    run->is_calm = lanes->calm[lane];
+    f->batch->last_ratios[run->question] = lanes->last_ratio[lane];
+    end_watch(&lanes->w, lane, 0, &f->batch->crossings[run->question]);
+}
 
-/* How far a pass takes the runs that are not yet judged through the horizon. */
-typedef enum {
-    UNTIL_FIRST,
-    UNTIL_QUIET,
-    WHILE_QUIET, /* without twins, which halves the work; only checks that the quiet lasts */
-    TO_THE_END
+static void finish_run(const fleet *f, const group *lanes, int lane) {
+    int64_t question = f->runs[lanes->place[lane]].question;
+    int64_t through = lesser((int64_t)lanes->counters.step[lane] - 1, f->batch->horizon);
+    end_watch(&lanes->w, lane, through, &f->batch->crossings[question]);
+    double loss = lanes->losses[through % FE_LANE_TILE][lane];
+    f->batch->last_ratios[question] = loss * lanes->loss_to_ratio[lane];
+}
+
+/* Which runs a pass with twins leaves to a later one without. */
+typedef enum { NONE, THOSE_IN_DOUBT, ALL_THAT_CAN } dismissal;
+
+typedef struct {
+    need need;
+    walkers who;
+    dismissal dismisses;
 } pass;
 
-/* Whether the lane's run is over for this pass; if so, updates its marks. */
-static bool ends(const group *lanes, int lane, pass pass, int64_t horizon, fe_marks *m) {
-    int64_t step = (int64_t)lanes->clock.step[lane] - 1;
-    bool quiet = lanes->peak[lane] < lanes->w.quiet[lane];
-    if (pass == WHILE_QUIET) {
-        if (quiet && step >= horizon) m->through = horizon;
-        return step >= horizon || (!quiet && step > m->through);
+/* Takes out of their lanes the runs that have ended, or that need another pass. */
+static void release_lanes(const fleet *f, pass pass, group *lanes) {
+    const watcher *w = &lanes->w;
+    mask ended = NO_LANES, moves = NO_LANES;
+    if (pass.need == CATCHING_UP) {
+        for (int lane = 0; lane < LANES; lane++) {
+            const parked_run *run = &f->runs[lanes->place[lane]];
+            moves[lane] = lanes->counters.step[lane] >= run->counters.step ? -1 : 0;
+        }
+    } else {
+        ended = (lanes->counters.step > (double)f->batch->horizon) | (w->diverged < INFINITY);
+        if (!f->batch->sustained) ended |= w->first < INFINITY;
+        if (pass.need == ALONE) moves = ~lanes->twin_rests, ended &= lanes->twin_rests;
+        else if (pass.dismisses == ALL_THAT_CAN) moves = lanes->twin_rests;
+        else if (pass.dismisses == THOSE_IN_DOUBT) moves = doubts_everything(w);
     }
-    bool early = pass == UNTIL_FIRST ? isfinite(lanes->w.first[lane])
-                                     : pass == UNTIL_QUIET && quiet && step < horizon / 4;
-    if (!early && step < horizon && !isfinite(lanes->w.diverged[lane])) return false;
-    end_watch(&lanes->w, lane, lesser(step, horizon), m);
-    return true;
+    mask leaves = lanes->busy & (ended | moves);
+    if (!any(leaves)) return;
+    for (int lane = 0; lane < LANES; lane++) {
+        if (!leaves[lane]) continue;
+        if (ended[lane]) finish_run(f, lanes, lane);
+        else park_run(f, lanes, lane, pass.who, pass.need == ALONE);
+        parked_run *run = &f->runs[lanes->place[lane]];
+        bool twin_is_level = run->twin_counters.step == run->counters.step;
+        if (ended[lane]) run->need = FINISHED;
+        else if (pass.need == TWINNED) run->need = ALONE;
+        else run->need = twin_is_level ? TWINNED : CATCHING_UP;
+    }
+    lanes->busy &= ~leaves;
 }
 
-static bool run_pass(const batch *b, pass pass, group *groups, int group_count) {
-    const fe_problems *p = b->problems;
-    bool general = p->multiplicity, twinned = pass != WHILE_QUIET;
+static bool run_pass(const fleet *f, pass pass, group *groups, int group_count) {
+    const fe_batch *b = f->batch;
     for (int64_t next = 0;;) {
         group *busy[MOST_GROUPS];
         int count = 0;
         for (group *lanes = groups; lanes < groups + group_count; lanes++) {
-            bool any = false;
-            for (int lane = 0; lane < LANES; lane++) {
-                int64_t *run = &lanes->run[lane];
-                if (*run != IDLE && ends(lanes, lane, pass, b->horizon, &b->marks[*run]))
-                    *run = IDLE;
-                for (; *run == IDLE && next < b->count; next++) {
-                    if (b->marks[next].through >= b->horizon) continue;
-                    const fe_settings *s = &b->questions[next].settings;
-                    general |= s->weight_decay != 0 && s->decoupled_weight_decay == 0;
-                    start_run(lanes, lane, p, &b->questions[*run = next]);
-                }
-                any |= *run != IDLE;
-            }
-            if (any) busy[count++] = lanes;
+            bool has_room = next < f->count && any(~lanes->busy);
+            for (int lane = 0; has_room && lane < LANES; lane++)
+                for (; !lanes->busy[lane] && next < f->count; next++)
+                    if (f->runs[next].need == pass.need) resume_run(f, lanes, lane, next, pass.who);
+            if (any(lanes->busy)) busy[count++] = lanes;
         }
         if (!count) return true;
-        b->step(general, twinned, busy, count, p->size);
+        for (int i = 0; b->schedule.factors && i < count; i++) fetch_factors(busy[i], &b->schedule);
+        f->step(f->general, pass.who, busy, count, b->problems->size);
         for (int i = 0; i < count; i++) {
-            watch_tile(busy[i], twinned, (double)b->horizon);
-            revive_group(busy[i], p->size);
+            if (pass.who & RUN) watch_tile(busy[i], pass.who == BOTH, (double)b->horizon);
+            release_lanes(f, pass, busy[i]);
         }
-        if (!keep_going(b->pace, count * p->size * LANE_TILE, (int64_t)busy[0]->clock.step[0]))
-            return false;
+        int64_t work = count * b->problems->size * FE_LANE_TILE;
+        if (!keep_going(f->pace, work, (int64_t)busy[0]->counters.step[0])) return false;
     }
 }
 
-static int run_batch(const batch *b, bool sustained) {
-    int64_t size = b->problems->size;
-    int64_t needed = (b->count - 1) / LANES + 1;
+/* A twin that has been woken from quiet stays awake, which bounds the number of passes. */
+static const pass PASSES[] = {
+    {ALONE, CALM_RUN, NONE}, {CATCHING_UP, TWIN, NONE}, {TWINNED, BOTH, ALL_THAT_CAN},
+    {ALONE, RUN, NONE},      {CATCHING_UP, TWIN, NONE}, {TWINNED, BOTH, THOSE_IN_DOUBT},
+    {ALONE, RUN, NONE},
+};
+
+static int run_fleet(const fleet *f) {
+    int64_t size = f->batch->problems->size;
+    int64_t needed = (f->count - 1) / LANES + 1;
     int group_count = (int)lesser(size < 4 ? MOST_GROUPS : MOST_GROUPS / 2, needed);
     size_t bytes = (size_t)group_count * (sizeof(group) + (size_t)size * sizeof(coordinate));
     group *groups = allocate_vectors(bytes);
@@ -199,15 +206,19 @@ static int run_batch(const batch *b, bool sustained) {
     memset(groups, 0, bytes);
     for (int i = 0; i < group_count; i++) {
         groups[i].coordinates = (coordinate *)(groups + group_count) + i * size;
-        for (int lane = 0; lane < LANES; lane++) groups[i].run[lane] = IDLE;
+        groups[i].largest_factor = splat(1);
+        for (int t = 0; t < FE_LANE_TILE; t++) groups[i].factors[t] = splat(1);
     }
-    for (int64_t i = 0; i < b->count; i++) b->marks[i] = FRESH_MARKS;
+    for (int64_t place = 0; place < f->count; place++) prepare_run(f, place);
 
-    /* With few rows the twins fit in the time spent waiting, so resting them would gain nothing. */
-    pass first = !sustained ? UNTIL_FIRST : group_count * size < 4 ? TO_THE_END : UNTIL_QUIET;
     bool finished = true;
-    for (pass pass = first; finished && pass <= (sustained ? TO_THE_END : UNTIL_FIRST); pass++)
-        finished = run_pass(b, pass, groups, group_count);
+    if (group_count * size < 4) {
+        /* With few rows the twins fit in the time spent waiting, and catching up would not. */
+        for (int64_t place = 0; place < f->count; place++) f->runs[place].need = TWINNED;
+        finished = run_pass(f, (pass){TWINNED, BOTH, NONE}, groups, group_count);
+    }
+    for (int i = 0; finished && i < COUNT(PASSES); i++)
+        finished = run_pass(f, PASSES[i], groups, group_count);
     free(groups);
     return finished ? FE_DONE : FE_INTERRUPTED;
 }

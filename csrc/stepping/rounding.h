@@ -5,7 +5,7 @@
    run itself stays close to the first, and its twin is a pessimistic version of the second. */
 #pragma once
 
-#include "simd/vector.h"
+#include "rules/rule.h"
 
 static const double FAINTEST = 1e-250; /* its gradient is still a normal double */
 
@@ -14,6 +14,12 @@ static const double FAINTEST = 1e-250; /* its gradient is still a normal double 
 INLINE vec revived(vec e, vec before) {
     mask sank = (magnitude(e) < FAINTEST) & (before != 0) & (magnitude(before) < 1e-30);
     return choose(sank, splat(FAINTEST), e);
+}
+
+INLINE coefficients for_the_twin(coefficients now) {
+    now.rate *= fe_twin_factor;
+    now.shrink *= fe_twin_factor;
+    return now;
 }
 
 /* One even step and one odd step in eight. */

@@ -9,8 +9,6 @@ typedef struct {
     vec first, last_above, first_doubt, last_doubt, diverged; /* infinite or -1 until they occur */
 } watcher;
 
-static const fe_marks FRESH_MARKS = {.first = -1, .first_doubt = -1, .last_doubt = -1};
-
 /* Twins that have parted may meet again by chance, so a step is judged by their widest gap so far.
    That counts as a fraction of the loss, and as an amount if it is far more than the twin's own
    offset: some coordinates have then parted, and their loss does not fall with the others'.
@@ -35,7 +33,7 @@ INLINE void watch_step(watcher *w, vec step, vec ratio, vec gap, mask counts) {
 }
 
 static void resume_watch(watcher *w, int lane, double threshold, double initial_loss, double quiet,
-                         const fe_marks *m) {
+                         const fe_crossings *m) {
     w->threshold[lane] = threshold;
     w->ceiling[lane] = 1e100 / fmin(1, initial_loss);
     w->quiet[lane] = quiet * threshold;
@@ -49,7 +47,7 @@ static void resume_watch(watcher *w, int lane, double threshold, double initial_
     w->diverged[lane] = INFINITY;
 }
 
-static void end_watch(const watcher *w, int lane, int64_t through, fe_marks *m) {
+static void end_watch(const watcher *w, int lane, int64_t through, fe_crossings *m) {
     bool diverged = isfinite(w->diverged[lane]);
     m->first = isfinite(w->first[lane]) ? (int64_t)w->first[lane] : -1;
     m->last_above = diverged ? FOREVER : (int64_t)w->last_above[lane];
@@ -64,21 +62,22 @@ static void end_watch(const watcher *w, int lane, int64_t through, fe_marks *m) 
 }
 
 static void watch(const double *ratios, const double *gaps, int64_t steps, double initial_loss,
-                  double quiet, const double *thresholds, fe_marks *marks, int64_t count) {
+                  double quiet, const double *thresholds, fe_crossings *crossings, int64_t count) {
     for (int64_t at = 0; at < count; at += LANES) {
         int lanes = (int)lesser(LANES, count - at);
         watcher w = {0};
         vec step = {0};
         for (int lane = 0; lane < lanes; lane++) {
-            resume_watch(&w, lane, thresholds[at + lane], initial_loss, quiet, &marks[at + lane]);
-            step[lane] = (double)marks[at + lane].through;
+            const fe_crossings *m = &crossings[at + lane];
+            resume_watch(&w, lane, thresholds[at + lane], initial_loss, quiet, m);
+            step[lane] = (double)m->through;
         }
         for (int64_t t = 0; t < steps; t++) {
             step += 1;
             watch_step(&w, step, splat(ratios[t]), splat(gaps[t]), step > 0);
         }
         for (int lane = 0; lane < lanes; lane++) {
-            fe_marks *m = &marks[at + lane];
+            fe_crossings *m = &crossings[at + lane];
             if (m->through != FOREVER) end_watch(&w, lane, m->through + steps, m);
         }
     }

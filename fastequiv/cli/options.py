@@ -11,8 +11,9 @@ import click
 
 from fastequiv import checks
 from fastequiv.endpoints import ENDPOINTS
-from fastequiv.optimizers import Optimizer
+from fastequiv.optimizers import BUILT_IN, Optimizer
 from fastequiv.optimizers.notation import parse_optimizer
+from fastequiv.optimizers.signs import SHIPPED
 from fastequiv.prediction import METHODS
 from fastequiv.readers.descriptions import described_problem
 
@@ -131,7 +132,7 @@ optimizer = group(
     lambda optimizer="SGD", **changes: parse_optimizer(optimizer, **changes),
     optimizer={
         "metavar": "NAME",
-        "help": "SGD, Adam, AdamW, RMSprop, Adagrad, Lion, SignDescent or file.py:YourRule, "
+        "help": f"{', '.join([*BUILT_IN, *SHIPPED])} or file.py:YourRule, "
         "alone or as in 'Adam(lr=0.01, amsgrad=True)'. Arguments and defaults are torch's.  "
         "[default: SGD]",
     },
@@ -140,7 +141,7 @@ optimizer = group(
     dampening=_number("For SGD."),
     nesterov=_flag("For SGD."),
     weight_decay=_number("For every optimizer; decoupled in AdamW."),
-    betas=_numbers("For Adam and AdamW."),
+    betas=_numbers("For Adam, AdamW, NAdam and RAdam."),
     alpha=_number("For RMSprop."),
     eps=_number("For the adaptive optimizers."),
     schedule={"metavar": "TEXT", "help": "Factors on the rate: 'cosine(1000, warmup=100)'."},

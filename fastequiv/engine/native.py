@@ -9,7 +9,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from fastequiv import checks, threads
-from fastequiv.checks import Floats
+from fastequiv.checks import Floats, InputError
 from fastequiv.counts import FOREVER
 from fastequiv.optimizers import Optimizer
 
@@ -32,9 +32,13 @@ def _dtype(struct: Any) -> np.dtype[Any]:
 
 
 SETTINGS, QUESTION, CROSSINGS, TAIL_BOUNDS = (
-    _dtype(ffi.typeof(f"fe_{name}")) for name in ("settings", "question", "marks", "outlook")
+    _dtype(ffi.typeof(f"fe_{name}"))
+    for name in ("settings", "question", "crossings", "tail_bounds")
 )
 SETTING_NAMES: tuple[str, ...] = SETTINGS.names or ()
+COUNTER_COUNT: int = ffi.sizeof("fe_counters") // ffi.sizeof("double")
+UNKNOWN_VARIANT = "no kernel was compiled for this combination of a rule and its options"
+_NO_CROSSINGS = np.frombuffer(ffi.buffer(ffi.new("fe_crossings *", lib.fe_no_crossings)), CROSSINGS)
 
 
 def _listed(name_at: Callable[[int], Any]) -> tuple[str, ...]:
@@ -64,9 +68,7 @@ def settings_of(optimizer: Optimizer) -> Records:
 
 
 def no_crossings(count: int) -> Records:
-    crossings = np.empty(count, CROSSINGS)
-    crossings[:] = (-1, 0, 0, -1, -1, 0, 0.0, 0.0, 0.0)
-    return crossings
+    return _NO_CROSSINGS.repeat(count)
 
 
 def doubles(array: Floats | None) -> Any:
@@ -97,5 +99,11 @@ def call_polled(kernel: Any, *arguments: Any, horizon: int = FOREVER) -> None:
     outcome = kernel(*arguments, lib.poll_python)
     if outcome == lib.FE_INTERRUPTED:
         raise _call.__dict__.pop("error")
+    check_outcome(outcome)
+
+
+def check_outcome(outcome: int) -> None:
+    if outcome == lib.FE_UNKNOWN_VARIANT:
+        raise InputError(UNKNOWN_VARIANT)
     if outcome == lib.FE_OUT_OF_MEMORY:
         raise MemoryError("the kernel's working arrays would take too much memory")

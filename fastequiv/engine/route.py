@@ -21,7 +21,7 @@ def route(optimizer: Optimizer, options: RunOptions, size: int) -> Kernel:
         return linear.answer
     if options.samples(optimizer):
         return partial(_run_by_run, sampling.answer)
-    if lanes.can_run(optimizer, size):
+    if lanes.can_run(optimizer, options, size):
         return lanes.answer
     if compression.applies(optimizer, options, size):
         return partial(_run_by_run, compression.answer, has_few_coordinates=True)

@@ -3,15 +3,15 @@
 from collections.abc import Callable
 from dataclasses import dataclass
 from itertools import pairwise
-from typing import Any, NamedTuple, Protocol
+from typing import Protocol
 
 import numpy as np
 
 from fastequiv import threads
 from fastequiv.checks import Floats
-from fastequiv.engine.native import doubles, ffi, lib, records, settings_of
+from fastequiv.engine.native import check_outcome, doubles, ffi, lib, records
 from fastequiv.engine.problem_batch import ProblemBatch
-from fastequiv.optimizers import Optimizer
+from fastequiv.engine.state import State, state_pointers  # pickles in format 1 find State here
 
 _BLOCK = 64  # a multiple of every instruction set's block
 _TASK_WORK = 1 << 25  # coordinate-steps between looks at Ctrl-C
@@ -68,49 +68,30 @@ class Parts:
             return losses.sum(axis=0)  # type: ignore[no-any-return]
 
 
-class State(NamedTuple):
-    """A built-in optimizer in mid-run. The kernels update these float64 arrays in place."""
-
-    settings: Floats
-    clock: Floats  # clock[0] is the number of steps taken
-    x: Floats
-    slots: Floats  # the optimizer's buffers, a row each
-
-
-def start_state(optimizer: Optimizer, x: Floats) -> State:
-    """Takes `x` over, without a copy."""
-    settings = settings_of(optimizer).view(np.float64)
-    slots = np.zeros((lib.fe_slots(records("fe_settings", settings)), len(x)))
-    return State(settings, np.zeros(3), x, slots)
-
-
-def state_pointers(state: State) -> tuple[Any, ...]:
-    """The fields of an `fe_state`."""
-    settings, clock = records("fe_settings", state.settings), records("fe_clock", state.clock)
-    return settings, clock, doubles(state.x), doubles(state.slots)
-
-
-@dataclass(frozen=True)
+@dataclass
 class BuiltInRun:
     problems: ProblemBatch
     state: State  # its x is measured from the optimum
     rounding: int = lib.FE_PLAIN
     extremes: Floats | None = None
+    is_calm: bool = False  # set it before the first step, and it stays set while that is so
 
     def errors(self) -> Floats:
         return self.state.x
 
     def advance(self, factors: Floats | None, steps: int) -> Floats:
         settings, _, x, slots = state_pointers(self.state)
-        rates, before = doubles(factors), self.state.clock.tolist()
+        rates, before = doubles(factors), self.state.clock.copy()
         extremes = doubles(self.extremes)
 
         def advance_part(begin: int, end: int, losses: Floats) -> None:
-            clock = ffi.new("fe_clock *", before)
-            state = ffi.new("fe_state *", (settings, clock, x, slots, self.rounding, extremes))
-            lib.fe_advance(state, self.problems.pointer, begin, end, rates, steps, doubles(losses))
-            if begin == 0:
-                self.state.clock[:] = clock.step, clock.correction1, clock.correction2
+            # Every part counts the same steps, and the first does so for the whole run.
+            counters = records("fe_counters", self.state.clock if begin == 0 else before.copy())
+            fields = settings, counters, x, slots, self.rounding, extremes, self.is_calm
+            state, problem = ffi.new("fe_state *", fields), self.problems.pointer
+            check_outcome(lib.fe_advance(state, problem, begin, end, rates, steps, doubles(losses)))
+            if not state.is_calm:
+                self.is_calm = False
 
         return Parts(self.problems.size).total_loss(advance_part, steps)
 
@@ -136,8 +117,7 @@ class BuiltInDrift:
     def advance(self, factors: Floats | None, steps: int) -> Floats:
         trace = np.empty((steps, len(self.gradient)))
         pointers = state_pointers(self.state)
-        lib.fe_drift(
-            *(ffi.new("fe_state *", pointers), doubles(self.gradient), len(self.gradient)),
-            *(doubles(factors), steps, doubles(trace)),
-        )
+        state, gradient = ffi.new("fe_state *", pointers), doubles(self.gradient)
+        rates = doubles(factors)
+        check_outcome(lib.fe_drift(state, gradient, len(gradient), rates, steps, doubles(trace)))
         return trace

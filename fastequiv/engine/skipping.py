@@ -25,7 +25,7 @@ def search(
         part = questions[begin : begin + length]
         call_polled(
             lib.fe_search,
-            *(problems, records("fe_question", part), records("fe_marks", crossings[begin:])),
+            *(problems, records("fe_question", part), records("fe_crossings", crossings[begin:])),
             *(len(part), horizon, sustained, impatient),
             horizon=horizon,
         )
@@ -45,7 +45,7 @@ def tail_bounds(problems: ProblemBatch, question: Records, steps: Integers) -> R
         call_polled(
             lib.fe_evaluate,
             *(problems, records("fe_question", question), records("int64_t", part)),
-            *(records("fe_outlook", found[begin:]), len(part)),
+            *(records("fe_tail_bounds", found[begin:]), len(part)),
         )
 
     threads.parallel_map(work, range(0, len(steps), length))

@@ -11,7 +11,8 @@ from fastequiv.counts import FOREVER
 from fastequiv.engine.batch import Batch
 from fastequiv.engine.native import lib
 from fastequiv.engine.problem_batch import ProblemBatch
-from fastequiv.engine.runs import BuiltInDrift, BuiltInRun, LossRun, Parts, Run, start_state
+from fastequiv.engine.runs import BuiltInDrift, BuiltInRun, LossRun, Parts, Run
+from fastequiv.engine.state import start_state
 from fastequiv.optimizers import Optimizer
 from fastequiv.schedules import Schedule
 
@@ -47,7 +48,9 @@ def rounds(
     while step < horizon:
         length = min(longest, horizon - step)
         if may_stop:
-            length = min(length, max(step // 4, 32, (1 << 17) // (width + 512)))
+            # Whole tiles of the lanes keep a small run's bits the same as there.
+            tiles = max(step // 4, (1 << 17) // (width + 512)) // lib.FE_LANE_TILE
+            length = min(length, max(tiles, 1) * lib.FE_LANE_TILE)
         yield step, schedule.factors(step, step + length) if schedule else None, length
         step += length
         threads.checkpoint(step, horizon)

@@ -12,8 +12,8 @@ from fastequiv.engine.native import Records, doubles, lib, no_crossings, records
 from fastequiv.engine.options import most_steps
 from fastequiv.engine.outcomes import Outcomes, judged
 from fastequiv.engine.problem_batch import ProblemBatch
-from fastequiv.engine.stepping import frozen_from, ratios_of, rounds, start_run
 from fastequiv.engine.runs import LossRun
+from fastequiv.engine.stepping import frozen_from, ratios_of, rounds, start_run
 from fastequiv.engine.tails import Tail
 from fastequiv.engine.twins import Twin
 
@@ -44,7 +44,8 @@ class Watcher:
 
     @cached_property
     def _runs(self) -> tuple[LossRun, Twin]:
-        return start_run(self.batch), Twin(self.batch)
+        run = start_run(self.batch)
+        return run, Twin(self.batch, run)
 
     def advance(self, end: int) -> None:
         batch, tail = self.batch, self.tail
@@ -100,12 +101,12 @@ def note(
         problems.initial_loss[0],
         quiet,
         doubles(thresholds),
-        records("fe_marks", crossings),
+        records("fe_crossings", crossings),
         len(crossings),
     )
 
 
-def freeze(crossings: Records, thresholds: Floats, ratio: float) -> None:
+def freeze(crossings: Records, thresholds: Floats, ratio: Floats | float) -> None:
     """What is true of the last step is true of all later ones."""
     running = crossings["through"] != FOREVER
     crossings["last_doubt"][running & (crossings["last_doubt"] == crossings["through"])] = FOREVER

@@ -3,11 +3,13 @@
 from fastequiv.optimizers.adagrad import Adagrad
 from fastequiv.optimizers.adam import Adam, AdamW
 from fastequiv.optimizers.base import RATE, Optimizer, check_optimizer
+from fastequiv.optimizers.nadam import NAdam
+from fastequiv.optimizers.radam import RAdam
 from fastequiv.optimizers.rmsprop import RMSprop
 from fastequiv.optimizers.sgd import SGD
 
 BUILT_IN: dict[str, type[Optimizer]] = {
-    kind.__name__: kind for kind in (SGD, Adam, AdamW, RMSprop, Adagrad)
+    kind.__name__: kind for kind in (SGD, Adam, AdamW, RMSprop, Adagrad, NAdam, RAdam)
 }
 
 __all__ = [
@@ -17,7 +19,9 @@ __all__ = [
     "Adagrad",
     "Adam",
     "AdamW",
+    "NAdam",
     "Optimizer",
+    "RAdam",
     "RMSprop",
     "check_optimizer",
 ]

@@ -13,8 +13,9 @@ from fastequiv import checks, threads
 from fastequiv.checks import Floats, InputError, Integers
 from fastequiv.display import Table, Tabular
 from fastequiv.engine.native import doubles, lib
-from fastequiv.engine.runs import State, start_state
-from fastequiv.optimizers import BUILT_IN, Adam, AdamW, Optimizer, check_optimizer
+from fastequiv.engine.state import State, start_state
+from fastequiv.optimizers import BUILT_IN, Optimizer, check_optimizer
+from fastequiv.optimizers.adam import AdamLike
 from fastequiv.progress import shows_progress
 from fastequiv.sphere.laws import SCALE, OutsideTheory, law_of, norm_power
 from fastequiv.sphere.models import Model, NormalisedQuadratic, RandomGradients, direction
@@ -149,8 +150,8 @@ def simulate(
 
 
 def _momentum(optimizer: Optimizer) -> tuple[int, float]:
-    """The slot in which csrc/rules.h keeps the momentum, and the factor that makes it torch's."""
-    if isinstance(optimizer, Adam | AdamW):
+    """The momentum's slot, as csrc/rules has it, and the factor that makes it torch's."""
+    if isinstance(optimizer, AdamLike):
         return 0, 1 - optimizer.beta1  # a sum, where torch keeps an average
     if not optimizer.arguments.get("momentum"):
         return -1, 1.0

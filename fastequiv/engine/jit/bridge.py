@@ -20,7 +20,7 @@ def _external(name: str, signature: Any) -> Any:
 
 
 c_slots = _external("fe_slots", types.intc(_address))
-c_update = _external("fe_update", types.void(*[_address] * 6, types.int64, types.float64))
+c_update = _external("fe_update", types.intc(*[_address] * 6, types.int64, types.float64))
 c_jostle = _external("fe_jostle", types.void(_address, _address, types.int64, types.int64))
 c_normals = _external("fe_normals", types.void(types.uint64, types.uint64, _address, types.int64))
 flush_subnormals = _external("fe_flush_subnormals", types.uint64())

@@ -141,7 +141,7 @@ def sample(
     settings, clock_before, all_e, all_slots = run
     all_averages, keep, noise_scale, seed, twin, extremes = extras
     replicas, width = losses.shape[1], len(all_e)
-    mode, clock = flush_subnormals(), np.empty(3)
+    mode, clock = flush_subnormals(), np.empty(len(clock_before))
     for first in range(begin, end, BLOCK):
         size = min(BLOCK, end - first)
         block, slots = np.zeros((8, size)), np.empty((len(all_slots), size))
@@ -155,7 +155,8 @@ def sample(
             spread[i] = np.sqrt(entry(problem.noise, j) * noise_scale)
             for row in range(len(slots)):
                 slots[row, i] = all_slots[row, first + i]
-        clock[0], clock[1], clock[2] = clock_before[0], clock_before[1], clock_before[2]
+        for i in range(len(clock)):
+            clock[i] = clock_before[i]
         for t in range(len(factors)):
             if twin:
                 c_jostle(e.ctypes.data, optimum.ctypes.data, size, int(clock[0]))

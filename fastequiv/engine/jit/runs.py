@@ -10,7 +10,8 @@ from fastequiv.engine.jit.rule_kernels import kernels_for
 from fastequiv.engine.native import lib
 from fastequiv.engine.options import RunOptions
 from fastequiv.engine.problem_batch import ProblemBatch
-from fastequiv.engine.runs import LossRun, Parts, start_state
+from fastequiv.engine.runs import LossRun, Parts
+from fastequiv.engine.state import start_state
 from fastequiv.optimizers import SGD, Optimizer
 from fastequiv.optimizers.user_rule import RuleOptimizer
 
@@ -40,7 +41,7 @@ def _state(optimizer: Optimizer, x: Floats) -> tuple[Any, ...]:
     """Settings, clock, x and slots. A rule's settings are a tuple, which stays in registers."""
     if not isinstance(optimizer, RuleOptimizer):
         return tuple(start_state(optimizer, x))
-    return optimizer.values, np.zeros(3), x, np.zeros((optimizer.definition.slots, len(x)))
+    return optimizer.values, np.zeros(1), x, np.zeros((optimizer.definition.slots, len(x)))
 
 
 def _or_ones(factors: Floats | None, steps: int, twin: bool = False) -> Floats:
