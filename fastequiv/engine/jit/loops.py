@@ -18,6 +18,9 @@ from fastequiv.engine.jit.bridge import (
 from fastequiv.engine.jit.compiler import inlined, kernel
 
 BLOCK = 512  # coordinates that stay in the first-level cache for a whole round
+# With rows of a constant length, LLVM knows that they do not overlap, and vectorises a rule that
+# has branches. A power of two would crowd a few sets of the cache.
+_ROW = BLOCK + 8
 
 # update(settings, clock, e, slots, optimum, gradient, factor) takes one step in place.
 update: Any = None
@@ -97,8 +100,7 @@ def advance(
     mode = flush_subnormals()
     for first in range(begin, end, BLOCK):
         size = min(BLOCK, end - first)
-        # Fresh arrays are known not to overlap, so the inner loop needs no checks.
-        block, slots = np.empty((4, size)), np.empty((len(all_slots), size))
+        block, slots = np.empty((4, _ROW)), np.empty((len(all_slots), _ROW))
         for j in range(size):
             block[0, j], block[1, j] = all_e[first + j], problem.curvature[first + j]
             block[2, j] = entry(problem.optimum, first + j)
@@ -115,7 +117,7 @@ def advance(
                 block[0, j] = e
                 loss = add_in_any_order(loss, block[3, j] * e * e)
             losses[t] += loss
-            _note_extremes(block[0], extremes, first, t)
+            _note_extremes(block[0, :size], extremes, first, t)
         for j in range(size):
             all_e[first + j] = block[0, j]
             for row in range(len(slots)):

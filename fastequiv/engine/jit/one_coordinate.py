@@ -17,6 +17,7 @@ from numba.core.typed_passes import PartialTypeInference
 from numba.core.untyped_passes import LiteralPropagationSubPipelinePass
 from numba.extending import overload
 
+from fastequiv.engine.jit.pure_maths import lower_maths_as_pure
 from fastequiv.engine.jit.user_code import CompileError, place_of
 
 # By name, which serves NumPy's functions, its arrays' methods and Python's built-ins alike.
@@ -127,5 +128,6 @@ class RuleCompiler(CompilerBase):  # type: ignore[misc]
         # Partial inference goes on past a reduction that Numba itself would stumble over.
         passes.add_pass_after(PartialTypeInference, LiteralPropagationSubPipelinePass)
         passes.add_pass_after(_RefuseReductions, PartialTypeInference)
+        lower_maths_as_pure(passes)
         passes.finalize()
         return [passes]
