@@ -1,18 +1,20 @@
 """Stepping to an endpoint
 
-`steps_to(..., method="step")` on the runs of the stepping table, through their last step. For an
-adaptive optimizer it also steps a twin run, to tell if the endpoint is sensitive to rounding.
-That doubles its work, and the peer does nothing of the kind. The targets are those of stepping.
+`steps_to(..., method="step")` on the runs of the stepping table, through their last step. No coordinate
+comes near its point of rest, so an adaptive run needs no twin. With one that starts there, a twin
+doubles the work, and the peer does nothing of the kind.
 """
 
 from functools import partial
 
+import numpy as np
 import pytest
 
 import fastequiv as fe
 from bench.peers import with_optax
 from bench.tools.table import power
 from bench.workloads import (
+    ADAPTIVE,
     LINEAR,
     OPTIMIZERS,
     STEPS,
@@ -38,6 +40,23 @@ def test_steps_to(measure, name, size):
         expected=(first_below(curve, q), sustained_below(curve, q)),
         work=size * steps,
         peers=[
-            stepping_peer("optax", with_optax.curve, optimizer, size, 10 if name in LINEAR else 4)
+            stepping_peer("optax", with_optax.curve, optimizer, size, 10 if name in LINEAR else 5.5)
         ],
+    )
+
+
+@pytest.mark.parametrize("size", [10**3, 10**5])
+def test_steps_to_with_a_twin(measure, size):
+    optimizer, steps = ADAPTIVE["Adam"], STEPS[size]
+    # The last coordinate oscillates from the start, and has next to none of the loss.
+    problem = fe.Quadratic(np.r_[repeated_spectrum(size), 0.01], np.r_[np.ones(size), 1e-5])
+    curve = true_curve(optimizer, steps)
+    q = float(curve[-2:].mean())
+    measure(
+        f"Adam with a twin, {power(size)} coordinates",
+        partial(fe.steps_to, problem, optimizer, q, max_steps=steps, method="step"),
+        answer=lambda found: (found.first, found.sustained),
+        expected=(first_below(curve, q), sustained_below(curve, q)),
+        work=size * steps,
+        peers=[stepping_peer("optax", with_optax.curve, optimizer, size)],
     )

@@ -58,6 +58,21 @@ def test_sweep(measure, name, size, steps):
     measure_batch(measure, "`sweep`", name, size, run, lambda rows: rows["first"].fillna(-1), steps)
 
 
+@pytest.mark.parametrize("size", [2, 8])
+def test_scheduled_sweep(measure, size):
+    schedule = fe.schedules.cosine(STEPS, warmup=100)
+    adam, curvature = ADAPTIVE["Adam"], np.tile(spectrum(size)[:, None], RUNS)
+    rates = np.outer(schedule.factors(0, STEPS), RATES)
+    problem, scheduled = fe.Quadratic(spectrum(size)), adam.replace(schedule=schedule)
+    measure(
+        f"`sweep`, Adam under a cosine, {size} coordinates, {STEPS:,} steps",
+        partial(fe.sweep, problem, scheduled, Q, over={"lr": RATES}, max_steps=STEPS),
+        answer=lambda rows: rows["first"].fillna(-1),
+        expected=first_below(textbook.numpy_curve(adam, curvature, STEPS, rates, float), Q),
+        work=RUNS * size * STEPS,
+    )
+
+
 TINY = fe.Quadratic([0.001, 0.5]), fe.Adam(lr=5e-7)
 
 

@@ -10,6 +10,7 @@
 #include "api.h"
 
 #define INLINE static inline __attribute__((always_inline))
+#define NOINLINE __attribute__((noinline))
 #define UNUSED __attribute__((unused))
 #define UNROLL _Pragma("GCC unroll 16")
 #define COUNT(array) ((int)(sizeof(array) / sizeof *(array)))

@@ -1,3 +1,6 @@
+import pickle
+from pathlib import Path
+
 import numba
 import numpy as np
 import pytest
@@ -97,3 +100,40 @@ def test_a_batch_refuses_what_does_not_fit():
     ]:
         with pytest.raises(fe.InputError):
             kernels.run_batch(*arguments, 0.1, 10)
+
+
+def test_a_state_stored_in_format_1_carries_on_bit_for_bit(instruction_set):
+    """The file holds states after 40 steps, each with what version 0.1.0 made of it in 300 more."""
+    fe.set_instruction_set("baseline")
+    stored = pickle.loads(Path(__file__).with_name("state_format_1.pickle").read_bytes())
+    assert len(stored) == 4
+    for state, x, slots in stored:
+        kernels.advance(state, np.array([0.01, 0.3, 1.0]), 100)
+        drive(state, np.array([0.01, 0.3, 1.0]), 200)
+        assert state.clock[0] == 340
+        assert (state.x.tolist(), state.slots.tolist()) == (x.tolist(), slots.tolist())
+
+
+@pytest.mark.parametrize("protocol", range(pickle.HIGHEST_PROTOCOL + 1))
+def test_a_pickled_state_carries_on(protocol):
+    state, curvature = kernels.init(fe.NAdam(), [1.0, 2.0]), np.array([0.1, 1.0])
+    kernels.advance(state, curvature, 7)
+    loaded = pickle.loads(pickle.dumps(state, protocol))
+    np.testing.assert_array_equal(*(kernels.advance(one, curvature, 9) for one in (state, loaded)))
+
+
+def test_a_state_in_a_later_format_is_refused(monkeypatch):
+    with monkeypatch.context() as later:
+        later.setattr("fastequiv.engine.state.FORMAT", 3)
+        stored = pickle.dumps(kernels.init(fe.Adam(), [1.0]))
+    with pytest.raises(fe.InputError, match=r"format 3.*upgrade"):
+        pickle.loads(stored)
+
+
+@pytest.mark.parametrize("size", [2, 100], ids=["lanes", "wide"])
+def test_a_variant_that_was_not_compiled_is_an_error(size):
+    class Unlisted(fe.Adam):
+        rule, nesterov = "sgd", True
+
+    with pytest.raises(fe.InputError, match="no kernel was compiled"):
+        fe.steps_to(fe.Quadratic(np.ones(size)), Unlisted(), 0.1, method="step")

@@ -37,8 +37,8 @@ def run_benchmarks(selection: Sequence[str], keep_in: Path | None = None) -> Run
 def read_run(path: Path) -> Run:
     try:
         run = json.loads(path.read_bytes())
-        version = run["machine_info"]["fastequiv"]["format"]
-    except (ValueError, KeyError, TypeError):
+        version = run["machine_info"]["fastequiv"].get("format", 1)
+    except (ValueError, KeyError, TypeError, AttributeError):
         raise click.ClickException(f"{path} is not a run of these benchmarks") from None
     if version != FORMAT:
         raise click.ClickException(f"{path} has format {version}, and only {FORMAT} can be read")

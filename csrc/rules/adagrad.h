@@ -5,15 +5,15 @@
 
 enum { ADAGRAD_SQUARES }; /* slots; the sum leaves out its initial value */
 
-#define adagrad_VARIANTS(X) X(plain_adagrad, adagrad, AGES, 1)
+#define adagrad_VARIANTS(X) X(plain_adagrad, adagrad, 0, 1) X(slowing, adagrad, AGES, 1)
 
-static int adagrad_options(UNUSED const fe_settings *s) { return AGES; }
+static int adagrad_options(const fe_settings *s) { return s->lr_decay ? AGES : 0; }
 
 INLINE void adagrad_count(UNUSED lane_counters *counters, UNUSED const lane_settings *s) {}
 
 INLINE void adagrad_coefficients(coefficients *now, const lane_counters *counters,
-                                 const lane_settings *s) {
-    now->rate /= madd(counters->step - 1, s->lr_decay, splat(1));
+                                 const lane_settings *s, int options) {
+    if (options & AGES) now->rate /= madd(counters->step - 1, s->lr_decay, splat(1));
 }
 
 INLINE vec adagrad_direction(vec g, vec *slot, const lane_settings *s, const coefficients *now,

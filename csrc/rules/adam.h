@@ -25,7 +25,7 @@ INLINE void adam_count(lane_counters *counters, const lane_settings *s) {
 }
 
 INLINE void adam_coefficients(coefficients *now, const lane_counters *counters,
-                              UNUSED const lane_settings *s) {
+                              UNUSED const lane_settings *s, UNUSED int options) {
     vec scale = root_plus(counters->carried[ADAM_WEIGHTS2], splat(0));
     now->rate *= scale / counters->carried[ADAM_WEIGHTS1];
     now->eps *= scale;

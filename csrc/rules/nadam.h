@@ -42,7 +42,7 @@ INLINE void nadam_count(lane_counters *counters, const lane_settings *s) {
 
 /* `gain` is the weight of the sum of gradients, when the latest one has weight 1. */
 INLINE void nadam_coefficients(coefficients *now, const lane_counters *counters,
-                               const lane_settings *s) {
+                               const lane_settings *s, UNUSED int options) {
     vec power = counters->carried[NADAM_POWER], product = counters->carried[NADAM_PRODUCT];
     vec next = nadam_momentum(nadam_next_power(power, counters->carried[NADAM_FALL]), s);
     vec on_latest = (1 - nadam_momentum(power, s)) / (1 - product);

@@ -20,7 +20,7 @@ INLINE void radam_count(lane_counters *counters, const lane_settings *s) {
 
 /* `gain` is 1 once the step is rectified, and 0 before. */
 INLINE void radam_coefficients(coefficients *now, const lane_counters *counters,
-                               const lane_settings *s) {
+                               const lane_settings *s, UNUSED int options) {
     vec weights = counters->carried[ADAM_WEIGHTS2];
     vec rho = 1 + 2 * counters->carried[RADAM_AGES] / weights, limit = 2 / (1 - s->beta2) - 1;
     mask rectified = rho > 5;

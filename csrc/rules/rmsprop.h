@@ -20,7 +20,7 @@ static int rmsprop_options(const fe_settings *s) {
 INLINE void rmsprop_count(UNUSED lane_counters *counters, UNUSED const lane_settings *s) {}
 
 INLINE void rmsprop_coefficients(UNUSED coefficients *now, UNUSED const lane_counters *counters,
-                                 UNUSED const lane_settings *s) {}
+                                 UNUSED const lane_settings *s, UNUSED int options) {}
 
 INLINE vec rmsprop_direction(vec g, vec *slot, const lane_settings *s, const coefficients *now,
                              int options) {

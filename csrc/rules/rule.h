@@ -38,7 +38,8 @@ typedef struct {
 /* A variant as the kernels receive it: all constants, which inlining folds away. */
 typedef struct {
     void (*count)(lane_counters *counters, const lane_settings *s);
-    void (*coefficients)(coefficients *now, const lane_counters *counters, const lane_settings *s);
+    void (*coefficients)(coefficients *now, const lane_counters *counters, const lane_settings *s,
+                         int options);
     vec (*direction)(vec g, vec *slot, const lane_settings *s, const coefficients *now,
                      int options);
     int options, slots;
@@ -61,7 +62,7 @@ INLINE coefficients coefficients_of(variant v, const lane_counters *counters,
                                     const lane_settings *s, vec factor) {
     coefficients now = {.rate = s->lr * factor, .eps = s->eps};
     now.shrink = now.rate * s->weight_decay;
-    v.coefficients(&now, counters, s);
+    v.coefficients(&now, counters, s, v.options);
     return now;
 }
 

@@ -21,7 +21,7 @@ INLINE void sgd_count(UNUSED lane_counters *counters, UNUSED const lane_settings
 
 /* The first gradient enters the buffer whole. */
 INLINE void sgd_coefficients(coefficients *now, const lane_counters *counters,
-                             const lane_settings *s) {
+                             const lane_settings *s, UNUSED int options) {
     now->gain = choose(counters->step == 1, splat(1), 1 - s->dampening);
 }
 

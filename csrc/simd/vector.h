@@ -87,24 +87,35 @@ INLINE double total(vec x) {
 }
 #endif
 
+/* The first `count` lanes, if any. Inlined loops at every use would be most of a kernel's code. */
+#if defined(__AVX512F__)
+INLINE vec load_part(const double *from, int64_t count) {
+    return _mm512_maskz_loadu_pd((__mmask8)((1 << (count > 0 ? count : 0)) - 1), from);
+}
+#else
+static NOINLINE vec load_part(const double *from, int64_t count) {
+    vec x = {0};
+    UNROLL for (int lane = 0; lane < LANES; lane++) x[lane] = lane < count ? from[lane] : 0;
+    return x;
+}
+#endif
+
+static NOINLINE void store_part(double *to, int64_t count, vec x) {
+    UNROLL for (int lane = 0; lane < LANES; lane++)
+        if (lane < count) to[lane] = x[lane];
+}
+
 /* array[at..], with zeros from `end` on. */
 INLINE vec load(const double *array, int64_t at, int64_t end) {
-    vec x = {0};
-    if (at + LANES <= end) {
-        memcpy(&x, array + at, sizeof x);
-        return x;
-    }
-#if defined(__AVX512F__)
-    if (at < end) x = _mm512_maskz_loadu_pd((__mmask8)((1 << (end - at)) - 1), array + at);
-#else
-    for (int lane = 0; at + lane < end; lane++) x[lane] = array[at + lane];
-#endif
+    if (__builtin_expect(at + LANES > end, 0)) return load_part(array + at, end - at);
+    vec x;
+    memcpy(&x, array + at, sizeof x);
     return x;
 }
 
 INLINE void store(double *array, int64_t at, int64_t end, vec x) {
-    if (at + LANES <= end) memcpy(array + at, &x, sizeof x);
-    else for (int lane = 0; at + lane < end; lane++) array[at + lane] = x[lane];
+    if (__builtin_expect(at + LANES > end, 0)) store_part(array + at, end - at, x);
+    else memcpy(array + at, &x, sizeof x);
 }
 
 INLINE void *allocate_vectors(size_t bytes) { return aligned_alloc(sizeof(vec), bytes); }

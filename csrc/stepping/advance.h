@@ -26,28 +26,67 @@ typedef enum {
     IS_VISITED   /* that too, and stops now and then to note its extremes or to be jostled */
 } duty;
 
-INLINE void advance_block(variant v, int rows, bool decays, bool weighted, duty duty,
-                          const lane_settings *s, tile *tile, const fe_problems *p,
-                          fe_state *state, int64_t begin, int64_t end) {
-    vec curvature[ROWS], weight[ROWS], optimum[ROWS], e[ROWS], g[ROWS], slot[ROWS][MAX_SLOTS];
-    vec least[ROWS], greatest[ROWS], heading[ROWS], e_before[ROWS];
-    bool twin = state->rounding == FE_TWIN;
-    bool notes_turns = duty != ONLY_STEPS && can_be_calm(v.options);
+/* Up to BLOCK coordinates, padded with ones that never move. It is filled and emptied out of line,
+   so that each specialised loop is little code. */
+typedef struct {
+    vec curvature[ROWS], weight[ROWS], optimum[ROWS], e[ROWS], slot[MAX_SLOTS][ROWS];
+    vec least[ROWS], greatest[ROWS];
+} coordinate_block;
+
+static NOINLINE void load_rows(vec *to, int rows, const double *array, double absent,
+                               int64_t begin, int64_t end) {
+    for (int row = 0; row < rows; row++)
+        to[row] = array ? load(array, begin + row * LANES, end) : splat(absent);
+}
+
+static NOINLINE void store_rows(const vec *from, int rows, double *array, int64_t begin,
+                                int64_t end) {
+    for (int row = 0; row < rows; row++) store(array, begin + row * LANES, end, from[row]);
+}
+
+static NOINLINE void load_block(coordinate_block *b, int rows, int slots, const fe_problems *p,
+                                const fe_state *state, int64_t begin, int64_t end) {
+    const double *extremes = state->extremes;
+    load_rows(b->curvature, rows, p->curvature, 0, begin, end);
+    load_rows(b->weight, rows, p->multiplicity, 1, begin, end);
+    load_rows(b->optimum, rows, p->optimum, 0, begin, end);
+    load_rows(b->e, rows, state->e, 0, begin, end);
+    for (int i = 0; i < slots; i++)
+        load_rows(b->slot[i], rows, state->slots + i * p->size, 0, begin, end);
+    load_rows(b->least, rows, extremes, 0, begin, end);
+    load_rows(b->greatest, rows, extremes ? extremes + p->size : NULL, 0, begin, end);
+}
+
+static NOINLINE void store_block(const coordinate_block *b, int rows, int slots, int64_t size,
+                                 const fe_state *state, int64_t begin, int64_t end) {
+    store_rows(b->e, rows, state->e, begin, end);
+    for (int i = 0; i < slots; i++)
+        store_rows(b->slot[i], rows, state->slots + i * size, begin, end);
+    if (!state->extremes) return;
+    store_rows(b->least, rows, state->extremes, begin, end);
+    store_rows(b->greatest, rows, state->extremes + size, begin, end);
+}
+
+/* Takes the tile's steps, and revives a run after each `stretch` of them. Returns whether any
+   coordinate turned, if that is among its duties. */
+INLINE bool advance_block(variant v, int rows, bool decays, bool weighted, duty duty,
+                          const lane_settings *s, tile *tile, coordinate_block *b, int rounding,
+                          int stretch) {
+    const vec *curvature = b->curvature, *weight = b->weight, *optimum = b->optimum;
+    vec *least = b->least, *greatest = b->greatest;
+    vec e[ROWS], g[ROWS], slot[ROWS][MAX_SLOTS], heading[ROWS], e_before[ROWS];
+    bool twin = rounding == FE_TWIN, notes_turns = duty != ONLY_STEPS && can_be_calm(v.options);
     UNROLL for (int row = 0; row < rows; row++) {
-        int64_t at = begin + row * LANES;
-        curvature[row] = load(p->curvature, at, end);
-        weight[row] = weighted && p->multiplicity ? load(p->multiplicity, at, end) : splat(1);
-        bool needs_optimum = decays || v.options & DECOUPLED || duty == IS_VISITED;
-        optimum[row] = needs_optimum && p->optimum ? load(p->optimum, at, end) : splat(0);
-        least[row] = greatest[row] = e[row] = load(state->e, at, end);
+        e[row] = b->e[row];
         g[row] = curvature[row] * e[row];
         heading[row] = with_decay(v, e[row], optimum[row], g[row], decays, s);
-        UNROLL for (int i = 0; i < v.slots; i++)
-            slot[row][i] = load(state->slots + i * p->size, at, end);
+        UNROLL for (int i = 0; i < v.slots; i++) slot[row][i] = b->slot[i][row];
+        if (duty != IS_VISITED) continue;
+        least[row] = smaller(least[row], e[row]);
+        greatest[row] = larger(greatest[row], e[row]);
     }
     mask turns = NO_LANES;
-    /* A run that could be in a lane is revived at the same steps as there, for the same bits. */
-    int stretch = p->size <= FE_MOST_IN_A_LANE ? FE_LANE_TILE : TILE, length = tile->length;
+    int length = tile->length;
     int64_t step = tile->step;
     for (int t = 0; t < length;) {
         UNROLL for (int row = 0; row < rows; row++) e_before[row] = e[row];
@@ -73,28 +112,51 @@ INLINE void advance_block(variant v, int rows, bool decays, bool weighted, duty 
             }
             tile->losses[t] = loss;
         }
-        if (state->rounding == FE_REVIVED)
+        if (rounding == FE_REVIVED)
             UNROLL for (int row = 0; row < rows; row++) {
                 e[row] = revived(e[row], e_before[row]);
                 g[row] = curvature[row] * e[row];
             }
     }
-    mask restless = turns < 0;
     UNROLL for (int row = 0; row < rows; row++) {
-        int64_t at = begin + row * LANES;
-        if (notes_turns && state->is_calm)
-            restless |= is_restless(v, s, splat(tile->largest_factor), curvature[row],
-                                    optimum[row], load(state->e, at, end), e[row]);
-        store(state->e, at, end, e[row]);
-        if (duty == IS_VISITED && state->extremes) {
-            double *lows = state->extremes, *highs = lows + p->size;
-            store(lows, at, end, smaller(load(lows, at, end), least[row]));
-            store(highs, at, end, larger(load(highs, at, end), greatest[row]));
-        }
-        UNROLL for (int i = 0; i < v.slots; i++)
-            store(state->slots + i * p->size, at, end, slot[row][i]);
+        b->e[row] = e[row];
+        UNROLL for (int i = 0; i < v.slots; i++) b->slot[i][row] = slot[row][i];
     }
-    if (any(restless)) state->is_calm = false;
+    return any(turns < 0);
+}
+
+/* Takes the block of coordinates from `begin` through the tile, in the leanest loop that serves. */
+INLINE void advance_coordinates(variant v, const lane_settings *s, tile *tile, const fe_problems *p,
+                                fe_state *state, int64_t begin, int64_t end) {
+    bool coupled = !(v.options & DECOUPLED) && has_coupled_decay(state->settings);
+    bool visited = state->rounding == FE_TWIN || state->extremes, weighted = p->multiplicity;
+    bool calm = can_be_calm(v.options) && state->is_calm, plain = !visited && !calm;
+    /* A tiny run waits on its own latency, and rows of padding would only add to that. */
+    bool tiny = end - begin <= LANES && !coupled;
+    /* A run that could be in a lane is revived at the same steps as there, for the same bits. */
+    int stretch = p->size <= FE_MOST_IN_A_LANE ? FE_LANE_TILE : TILE, rows = tiny ? 1 : ROWS;
+    coordinate_block b;
+    load_block(&b, rows, v.slots, p, state, begin, end);
+    bool turned;
+#define STEP(rows, decays, weighted, duty) \
+    turned = advance_block(v, rows, decays, weighted, duty, s, tile, &b, state->rounding, stretch)
+    if (coupled && plain) STEP(ROWS, true, true, ONLY_STEPS);
+    else if (coupled) STEP(ROWS, true, true, IS_VISITED);
+    else if (tiny && plain && !weighted) STEP(1, false, false, ONLY_STEPS);
+    else if (tiny) STEP(1, false, true, IS_VISITED);
+    else if (weighted && plain) STEP(ROWS, false, true, ONLY_STEPS);
+    else if (weighted) STEP(ROWS, false, true, IS_VISITED);
+    else if (visited) STEP(ROWS, false, false, IS_VISITED);
+    else if (calm) STEP(ROWS, false, false, NOTES_TURNS);
+    else STEP(ROWS, false, false, ONLY_STEPS);
+#undef STEP
+    mask restless = NO_LANES;
+    for (int row = 0; calm && row < rows; row++) {
+        vec before = load(state->e, begin + row * LANES, end), factor = splat(tile->largest_factor);
+        restless |= is_restless(v, s, factor, b.curvature[row], b.optimum[row], before, b.e[row]);
+    }
+    if (turned || any(restless)) state->is_calm = false;
+    store_block(&b, rows, v.slots, p->size, state, begin, end);
 }
 
 /* Counts a tile's steps one by one, then works out their coefficients with a step to a lane.
@@ -136,8 +198,7 @@ INLINE bool fill_tile(variant v, tile *tile, fe_counters *counters, bool settled
 INLINE void advance(variant v, fe_state *state, const fe_problems *p, int64_t begin, int64_t end,
                     const double *factors, int64_t steps, double *losses) {
     const lane_settings s = settings_in_every_lane(state->settings);
-    bool twin = state->rounding == FE_TWIN, visited = twin || state->extremes;
-    bool coupled = !(v.options & DECOUPLED) && has_coupled_decay(state->settings);
+    bool twin = state->rounding == FE_TWIN;
     if (!can_be_calm(v.options)) state->is_calm = false;
     tile tile;
     bool settled = false, repeats = false;
@@ -151,23 +212,8 @@ INLINE void advance(variant v, fe_state *state, const fe_problems *p, int64_t be
         }
         state->counters->step = (double)(tile.step + tile.length);
         for (int t = 0; t < tile.length; t++) tile.losses[t] = splat(0);
-        for (int64_t at = begin; at < end; at += BLOCK) {
-            /* A tiny run waits on its own latency, and rows of padding would only add to that. */
-            bool tiny = end - at <= LANES, calm = can_be_calm(v.options) && state->is_calm;
-            bool weighted = p->multiplicity, plain = !visited && !calm;
-#define BLOCK_OF(rows, decays, weighted, duty) \
-    advance_block(v, rows, decays, weighted, duty, &s, &tile, p, state, at, end)
-            if (coupled && plain) BLOCK_OF(ROWS, true, true, ONLY_STEPS);
-            else if (coupled) BLOCK_OF(ROWS, true, true, IS_VISITED);
-            else if (tiny && plain && !weighted) BLOCK_OF(1, false, false, ONLY_STEPS);
-            else if (tiny) BLOCK_OF(1, false, true, IS_VISITED);
-            else if (weighted && plain) BLOCK_OF(ROWS, false, true, ONLY_STEPS);
-            else if (weighted) BLOCK_OF(ROWS, false, true, IS_VISITED);
-            else if (visited) BLOCK_OF(ROWS, false, false, IS_VISITED);
-            else if (calm) BLOCK_OF(ROWS, false, false, NOTES_TURNS);
-            else BLOCK_OF(ROWS, false, false, ONLY_STEPS);
-#undef BLOCK_OF
-        }
+        for (int64_t at = begin; at < end; at += BLOCK)
+            advance_coordinates(v, &s, &tile, p, state, at, end);
         for (int t = 0; t < tile.length; t++) losses[done + t] = 0.5 * total(tile.losses[t]);
     }
 }

@@ -15,6 +15,7 @@ typedef struct {
     track run, twin;
     vec multiplicity, optimum;
     track before_tile; /* of the run */
+    vec padding;       /* a size that is a power of two would crowd a few sets of the cache */
 } coordinate;
 
 typedef struct {
@@ -24,6 +25,7 @@ typedef struct {
     vec loss_to_ratio, rounding_scale;
     vec last_ratio; /* of the last step that was watched */
     vec largest_factor;
+    bool is_scheduled; /* else `factors` is not read */
     mask busy, calm, twin_rests;
     vec factors[FE_LANE_TILE], losses[FE_LANE_TILE], twin_losses[FE_LANE_TILE];
     int64_t place[LANES]; /* of each lane's run */
@@ -51,10 +53,13 @@ INLINE void step_group(variant v, bool general, walkers who, group *lanes, lane_
                        coordinate *coordinates, int64_t size, int t) {
     const lane_settings s = lanes->settings;
     if (who & TWIN && jostles(t))
-        for (coordinate *c = coordinates; c < coordinates + size; c++)
+        _Pragma("GCC unroll 2") for (int64_t j = 0; j < size; j++) {
+            coordinate *c = &coordinates[j];
             c->twin.e = jostled(c->twin.e, c->optimum, counters->step == 0, t);
+        }
     count_step(v, counters, &s);
-    coefficients now = coefficients_of(v, counters, &s, lanes->factors[t]);
+    vec factor = lanes->is_scheduled ? lanes->factors[t] : splat(1);
+    coefficients now = coefficients_of(v, counters, &s, factor);
     coefficients twins = for_the_twin(now);
     bool notes_turns = who == CALM_RUN || who == BOTH;
     vec loss = {0}, twin = {0};
@@ -79,20 +84,33 @@ INLINE void step_tile(variant v, bool general, walkers who, group *const *groups
         }
 }
 
+INLINE void copy_track(variant v, track *to, const track *from) {
+    to->e = from->e;
+    UNROLL for (int i = 0; i < v.slots; i++) to->slot[i] = from->slot[i];
+}
+
 /* A lone group of two coordinates waits on latency alone, so it is kept in registers. */
 INLINE void step_pair(variant v, group *lanes) {
-    coordinate *stored = lanes->coordinates, pair[2] = {stored[0], stored[1]};
+    coordinate *stored = lanes->coordinates, pair[2];
+    UNROLL for (int j = 0; j < 2; j++) {
+        pair[j].curvature = stored[j].curvature, pair[j].heading = stored[j].heading;
+        pair[j].multiplicity = stored[j].multiplicity, pair[j].optimum = stored[j].optimum;
+        copy_track(v, &pair[j].run, &stored[j].run);
+        copy_track(v, &pair[j].twin, &stored[j].twin);
+    }
     lane_counters counters = lanes->counters;
     for (int t = 0; t < FE_LANE_TILE; t++) step_group(v, false, BOTH, lanes, &counters, pair, 2, t);
-    UNROLL for (int j = 0; j < 2; j++) stored[j].run = pair[j].run, stored[j].twin = pair[j].twin;
+    UNROLL for (int j = 0; j < 2; j++) {
+        copy_track(v, &stored[j].run, &pair[j].run);
+        copy_track(v, &stored[j].twin, &pair[j].twin);
+    }
     lanes->counters = counters;
 }
 
 INLINE void begin_tile(variant v, group *lanes, int64_t size) {
     lanes->counters_before_tile = lanes->counters;
     for (coordinate *c = lanes->coordinates; c < lanes->coordinates + size; c++) {
-        c->before_tile.e = c->run.e;
-        UNROLL for (int i = 0; i < v.slots; i++) c->before_tile.slot[i] = c->run.slot[i];
+        copy_track(v, &c->before_tile, &c->run);
         c->heading = gradient_seen(v, true, c, &lanes->settings);
     }
 }
@@ -144,41 +162,70 @@ static vec least_margin(const group *lanes) {
     return margin;
 }
 
+static vec widest_loud_gap(const group *lanes) {
+    vec widest = splat(0), never = splat(INFINITY);
+    for (int t = 0; t < FE_LANE_TILE; t++) {
+        vec ratio = lanes->losses[t] * lanes->loss_to_ratio;
+        vec gap = magnitude(ratio - lanes->twin_losses[t] * lanes->loss_to_ratio);
+        gap = choose(gap < never, gap, never);
+        widest = larger(widest, choose(ratio >= lanes->w.quiet, gap, splat(0)));
+    }
+    return widest;
+}
+
+/* Watches a tile in which no lane crosses, and those with twins stay below, through its worst
+   ratio and gap. It gives up if a twin puts those in doubt, since they need not be of one step. */
+static bool watch_at_once(group *lanes, mask watched, vec peak, vec last_step) {
+    watcher w = lanes->w;
+    vec step = lanes->counters_before_tile.step;
+    mask twinned = watched & ~lanes->twin_rests;
+    vec gap = any(twinned) ? choose(twinned, widest_loud_gap(lanes), splat(0)) : splat(0);
+    watch_step(&w, step, peak, gap, watched & (step > 0));
+    if (any(twinned & (w.last_doubt == step))) return false;
+    mask above = watched & (peak > w.threshold);
+    w.last_above = choose(above, larger(w.last_above, last_step), w.last_above);
+    w.last_doubt = choose(watched & (w.last_doubt == step), last_step, w.last_doubt);
+    lanes->w = w;
+    return true;
+}
+
+static void watch_each_step(group *lanes, mask watched, double horizon) {
+    watcher w = lanes->w;
+    vec to_ratio = lanes->loss_to_ratio, step = lanes->counters_before_tile.step;
+    for (int t = 0; t < FE_LANE_TILE; t++, step += 1) {
+        vec ratio = lanes->losses[t] * to_ratio;
+        vec gap = magnitude(ratio - lanes->twin_losses[t] * to_ratio);
+        gap = choose(lanes->twin_rests, splat(0), gap);
+        watch_step(&w, step, ratio, gap, watched & (step > 0) & (step <= horizon));
+    }
+    lanes->w = w;
+}
+
 /* Finds the lanes whose twins could rest through the last tile, and watches it. Without twins it
    leaves the other lanes' watchers as they were. A resting twin's gap never counts, even if it is
    at hand, so a result does not depend on how its run was stepped. */
-static void watch_tile(group *lanes, bool twinned, double horizon) {
+static void watch_tile(group *lanes, bool has_twins, double horizon) {
     vec last = lanes->losses[FE_LANE_TILE - 1], peak = last, trough = last;
     UNROLL for (int t = 0; t < FE_LANE_TILE - 1; t++) {
         peak = larger(peak, lanes->losses[t]);
         trough = smaller(trough, lanes->losses[t]);
     }
-    watcher w = lanes->w;
-    vec to_ratio = lanes->loss_to_ratio, step = lanes->counters_before_tile.step;
-    vec last_step = smaller(step + (double)(FE_LANE_TILE - 1), splat(horizon));
+    const watcher *w = &lanes->w;
+    vec to_ratio = lanes->loss_to_ratio, end = lanes->counters.step - 1;
+    vec last_step = smaller(end, splat(horizon));
     /* Overflow, once it has happened, stays to the end of the tile. */
     peak = choose(last < INFINITY, peak * to_ratio, splat(INFINITY));
-    vec margin = larger(trough * to_ratio - w.threshold, w.threshold - peak);
-    mask bounded = peak < w.ceiling, one_sided = bounded & (margin > 0);
+    vec margin = larger(trough * to_ratio - w->threshold, w->threshold - peak);
+    mask bounded = peak < w->ceiling, one_sided = bounded & (margin > 0);
     lanes->calm &= bounded & lanes->busy;
     if (any(lanes->calm & ~one_sided)) margin = least_margin(lanes);
-    if (any(lanes->calm)) lanes->calm &= is_clear(&w, margin, last_step, lanes->rounding_scale);
-    mask rests = twin_can_rest(&w, lanes->calm, larger(lanes->last_ratio, peak));
-    mask watched = twinned ? lanes->busy : lanes->busy & rests;
-    lanes->twin_rests = rests;
+    if (any(lanes->calm)) lanes->calm &= is_clear(w, margin, last_step, lanes->rounding_scale);
+    vec highest = larger(lanes->last_ratio, peak);
+    mask rests = lanes->twin_rests = twin_can_rest(w, lanes->calm, highest);
+    mask watched = has_twins ? lanes->busy : lanes->busy & rests;
 
-    if (!any(watched & ~(rests & one_sided))) { /* the first and the last step speak for all */
-        watch_step(&w, step, lanes->losses[0] * to_ratio, splat(0), watched & (step > 0));
-        mask above = watched & (peak > w.threshold);
-        w.last_above = choose(above, larger(w.last_above, last_step - 1), w.last_above);
-        watch_step(&w, last_step, last * to_ratio, splat(0), watched & (last_step > step));
-    } else {
-        for (int t = 0; t < FE_LANE_TILE; t++, step += 1) {
-            vec ratio = lanes->losses[t] * to_ratio;
-            vec gap = choose(rests, splat(0), magnitude(ratio - lanes->twin_losses[t] * to_ratio));
-            watch_step(&w, step, ratio, gap, watched & (step > 0) & (step <= horizon));
-        }
-    }
-    lanes->w = w;
+    mask is_simple = (rests & one_sided) | ((highest < w->threshold) & (end == last_step));
+    if (any(watched & ~is_simple) || !watch_at_once(lanes, watched, peak, last_step))
+        watch_each_step(lanes, watched, horizon);
     lanes->last_ratio = choose(watched, last * to_ratio, lanes->last_ratio);
 }

@@ -207,7 +207,7 @@ static int run_fleet(const fleet *f) {
     for (int i = 0; i < group_count; i++) {
         groups[i].coordinates = (coordinate *)(groups + group_count) + i * size;
         groups[i].largest_factor = splat(1);
-        for (int t = 0; t < FE_LANE_TILE; t++) groups[i].factors[t] = splat(1);
+        groups[i].is_scheduled = f->batch->schedule.factors;
     }
     for (int64_t place = 0; place < f->count; place++) prepare_run(f, place);
 

@@ -49,8 +49,8 @@ def rounds(
         length = min(longest, horizon - step)
         if may_stop:
             # Whole tiles of the lanes keep a small run's bits the same as there.
-            tiles = max(step // 4, (1 << 17) // (width + 512)) // lib.FE_LANE_TILE
-            length = min(length, max(tiles, 1) * lib.FE_LANE_TILE)
+            tiles = max(step // 4, (1 << 17) // (width + 512)) // lib.FE_LANE_TILE + 1
+            length = min(length, tiles * lib.FE_LANE_TILE)
         yield step, schedule.factors(step, step + length) if schedule else None, length
         step += length
         threads.checkpoint(step, horizon)
