@@ -1,8 +1,8 @@
 """Stepping to an endpoint
 
-`steps_to(..., method="step")` on the runs of the stepping table, through their last step. No coordinate
-comes near its point of rest, so an adaptive run needs no twin. With one that starts there, a twin
-doubles the work, and the peer does nothing of the kind.
+`steps_to(..., method="step")` on the runs of the stepping table, through their last step. No
+coordinate comes near its point of rest, so an adaptive run needs no twin. With one that starts
+there, a twin doubles the work, and the peer does nothing of the kind.
 """
 
 from functools import partial

@@ -137,7 +137,7 @@ typedef struct {
     int sustained;
     fe_schedule schedule;
     fe_crossings *crossings;
-    double *last_ratios; /* at the last step judged */
+    double *last_ratios; /* where each run stopped, if its schedule had come to a rate of 0 */
 } fe_batch;
 
 /* Steps many small runs, a run to a vector lane, with twins where rounding could matter. */

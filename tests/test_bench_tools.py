@@ -220,6 +220,13 @@ def test_history_never_joins_machines():
     assert [list(line.get_ydata()) for line in ax.lines] == [[1, 2], [1], [1], [1], [1]]
 
 
+def test_a_record_without_a_version_is_read_as_the_first(tmp_path):
+    run = saved_run()
+    del run["machine_info"]["fastequiv"]["format"]
+    (tmp_path / "run.json").write_text(json.dumps(run))
+    assert records.read_run(tmp_path / "run.json") == run
+
+
 @pytest.mark.parametrize("text", ["{", "[]", json.dumps(saved_run(format=2))])
 def test_foreign_records_are_refused_by_name(tmp_path, text):
     (tmp_path / "run.json").write_text(text)

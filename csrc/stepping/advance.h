@@ -33,28 +33,29 @@ typedef struct {
     vec least[ROWS], greatest[ROWS];
 } coordinate_block;
 
-static NOINLINE void load_rows(vec *to, int rows, const double *array, double absent,
-                               int64_t begin, int64_t end) {
-    for (int row = 0; row < rows; row++)
-        to[row] = array ? load(array, begin + row * LANES, end) : splat(absent);
+/* An array that is absent leaves its rows as they are. */
+INLINE void load_rows(vec *to, int rows, const double *array, int64_t begin, int64_t end) {
+    if (!array) return;
+    if (begin + BLOCK <= end) memcpy(to, array + begin, ROWS * sizeof *to);
+    else for (int row = 0; row < rows; row++) to[row] = load(array, begin + row * LANES, end);
 }
 
-static NOINLINE void store_rows(const vec *from, int rows, double *array, int64_t begin,
-                                int64_t end) {
-    for (int row = 0; row < rows; row++) store(array, begin + row * LANES, end, from[row]);
+INLINE void store_rows(const vec *from, int rows, double *array, int64_t begin, int64_t end) {
+    if (begin + BLOCK <= end) memcpy(array + begin, from, ROWS * sizeof *from);
+    else for (int row = 0; row < rows; row++) store(array, begin + row * LANES, end, from[row]);
 }
 
 static NOINLINE void load_block(coordinate_block *b, int rows, int slots, const fe_problems *p,
                                 const fe_state *state, int64_t begin, int64_t end) {
-    const double *extremes = state->extremes;
-    load_rows(b->curvature, rows, p->curvature, 0, begin, end);
-    load_rows(b->weight, rows, p->multiplicity, 1, begin, end);
-    load_rows(b->optimum, rows, p->optimum, 0, begin, end);
-    load_rows(b->e, rows, state->e, 0, begin, end);
+    load_rows(b->curvature, rows, p->curvature, begin, end);
+    load_rows(b->weight, rows, p->multiplicity, begin, end);
+    load_rows(b->optimum, rows, p->optimum, begin, end);
+    load_rows(b->e, rows, state->e, begin, end);
     for (int i = 0; i < slots; i++)
-        load_rows(b->slot[i], rows, state->slots + i * p->size, 0, begin, end);
-    load_rows(b->least, rows, extremes, 0, begin, end);
-    load_rows(b->greatest, rows, extremes ? extremes + p->size : NULL, 0, begin, end);
+        load_rows(b->slot[i], rows, state->slots + i * p->size, begin, end);
+    if (!state->extremes) return;
+    load_rows(b->least, rows, state->extremes, begin, end);
+    load_rows(b->greatest, rows, state->extremes + p->size, begin, end);
 }
 
 static NOINLINE void store_block(const coordinate_block *b, int rows, int slots, int64_t size,
@@ -72,11 +73,12 @@ static NOINLINE void store_block(const coordinate_block *b, int rows, int slots,
 INLINE bool advance_block(variant v, int rows, bool decays, bool weighted, duty duty,
                           const lane_settings *s, tile *tile, coordinate_block *b, int rounding,
                           int stretch) {
-    const vec *curvature = b->curvature, *weight = b->weight, *optimum = b->optimum;
+    const vec *weight = b->weight, *optimum = b->optimum;
     vec *least = b->least, *greatest = b->greatest;
-    vec e[ROWS], g[ROWS], slot[ROWS][MAX_SLOTS], heading[ROWS], e_before[ROWS];
+    vec curvature[ROWS], e[ROWS], g[ROWS], slot[ROWS][MAX_SLOTS], heading[ROWS], e_before[ROWS];
     bool twin = rounding == FE_TWIN, notes_turns = duty != ONLY_STEPS && can_be_calm(v.options);
     UNROLL for (int row = 0; row < rows; row++) {
+        curvature[row] = b->curvature[row];
         e[row] = b->e[row];
         g[row] = curvature[row] * e[row];
         heading[row] = with_decay(v, e[row], optimum[row], g[row], decays, s);
@@ -126,8 +128,8 @@ INLINE bool advance_block(variant v, int rows, bool decays, bool weighted, duty 
 }
 
 /* Takes the block of coordinates from `begin` through the tile, in the leanest loop that serves. */
-INLINE void advance_coordinates(variant v, const lane_settings *s, tile *tile, const fe_problems *p,
-                                fe_state *state, int64_t begin, int64_t end) {
+INLINE void advance_coordinates(variant v, const lane_settings *s, tile *tile, coordinate_block *b,
+                                const fe_problems *p, fe_state *state, int64_t begin, int64_t end) {
     bool coupled = !(v.options & DECOUPLED) && has_coupled_decay(state->settings);
     bool visited = state->rounding == FE_TWIN || state->extremes, weighted = p->multiplicity;
     bool calm = can_be_calm(v.options) && state->is_calm, plain = !visited && !calm;
@@ -135,11 +137,10 @@ INLINE void advance_coordinates(variant v, const lane_settings *s, tile *tile, c
     bool tiny = end - begin <= LANES && !coupled;
     /* A run that could be in a lane is revived at the same steps as there, for the same bits. */
     int stretch = p->size <= FE_MOST_IN_A_LANE ? FE_LANE_TILE : TILE, rows = tiny ? 1 : ROWS;
-    coordinate_block b;
-    load_block(&b, rows, v.slots, p, state, begin, end);
+    load_block(b, rows, v.slots, p, state, begin, end);
     bool turned;
 #define STEP(rows, decays, weighted, duty) \
-    turned = advance_block(v, rows, decays, weighted, duty, s, tile, &b, state->rounding, stretch)
+    turned = advance_block(v, rows, decays, weighted, duty, s, tile, b, state->rounding, stretch)
     if (coupled && plain) STEP(ROWS, true, true, ONLY_STEPS);
     else if (coupled) STEP(ROWS, true, true, IS_VISITED);
     else if (tiny && plain && !weighted) STEP(1, false, false, ONLY_STEPS);
@@ -153,10 +154,11 @@ INLINE void advance_coordinates(variant v, const lane_settings *s, tile *tile, c
     mask restless = NO_LANES;
     for (int row = 0; calm && row < rows; row++) {
         vec before = load(state->e, begin + row * LANES, end), factor = splat(tile->largest_factor);
-        restless |= is_restless(v, s, factor, b.curvature[row], b.optimum[row], before, b.e[row]);
+        restless |= is_restless(v, s, factor, b->curvature[row], b->optimum[row], before,
+                                b->e[row]);
     }
     if (turned || any(restless)) state->is_calm = false;
-    store_block(&b, rows, v.slots, p->size, state, begin, end);
+    store_block(b, rows, v.slots, p->size, state, begin, end);
 }
 
 /* Counts a tile's steps one by one, then works out their coefficients with a step to a lane.
@@ -201,6 +203,11 @@ INLINE void advance(variant v, fe_state *state, const fe_problems *p, int64_t be
     bool twin = state->rounding == FE_TWIN;
     if (!can_be_calm(v.options)) state->is_calm = false;
     tile tile;
+    coordinate_block block;
+    UNROLL for (int row = 0; row < ROWS; row++) {
+        block.weight[row] = splat(1);
+        block.optimum[row] = block.least[row] = block.greatest[row] = splat(0);
+    }
     bool settled = false, repeats = false;
     for (int64_t done = 0; done < steps; done += TILE) {
         tile.length = (int)lesser(TILE, steps - done);
@@ -213,7 +220,7 @@ INLINE void advance(variant v, fe_state *state, const fe_problems *p, int64_t be
         state->counters->step = (double)(tile.step + tile.length);
         for (int t = 0; t < tile.length; t++) tile.losses[t] = splat(0);
         for (int64_t at = begin; at < end; at += BLOCK)
-            advance_coordinates(v, &s, &tile, p, state, at, end);
+            advance_coordinates(v, &s, &tile, &block, p, state, at, end);
         for (int t = 0; t < tile.length; t++) losses[done + t] = 0.5 * total(tile.losses[t]);
     }
 }

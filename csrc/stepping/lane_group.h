@@ -84,6 +84,12 @@ INLINE void step_tile(variant v, bool general, walkers who, group *const *groups
         }
 }
 
+/* With two coordinates, the commonest small case, a loop over them would cost a good part. */
+INLINE void step_plain_tile(variant v, walkers who, group *const *groups, int count, int64_t size) {
+    if (size == 2) step_tile(v, false, who, groups, count, 2);
+    else step_tile(v, false, who, groups, count, size);
+}
+
 INLINE void copy_track(variant v, track *to, const track *from) {
     to->e = from->e;
     UNROLL for (int i = 0; i < v.slots; i++) to->slot[i] = from->slot[i];
@@ -108,10 +114,11 @@ INLINE void step_pair(variant v, group *lanes) {
 }
 
 INLINE void begin_tile(variant v, group *lanes, int64_t size) {
+    bool calm = any(lanes->calm & lanes->busy);
     lanes->counters_before_tile = lanes->counters;
     for (coordinate *c = lanes->coordinates; c < lanes->coordinates + size; c++) {
         copy_track(v, &c->before_tile, &c->run);
-        c->heading = gradient_seen(v, true, c, &lanes->settings);
+        if (calm) c->heading = gradient_seen(v, true, c, &lanes->settings);
     }
 }
 
@@ -133,10 +140,10 @@ INLINE void step_groups(variant v, bool general, walkers who, group *const *grou
     for (int i = 0; who & RUN && i < count; i++) begin_tile(v, groups[i], size);
     if (general) step_tile(v, true, who, groups, count, size);
     else if (who == BOTH && count == 1 && size == 2) step_pair(v, groups[0]);
-    else if (who == BOTH) step_tile(v, false, BOTH, groups, count, size);
-    else if (who == TWIN) step_tile(v, false, TWIN, groups, count, size);
-    else if (who == CALM_RUN) step_tile(v, false, CALM_RUN, groups, count, size);
-    else step_tile(v, false, RUN, groups, count, size);
+    else if (who == BOTH) step_plain_tile(v, BOTH, groups, count, size);
+    else if (who == TWIN) step_plain_tile(v, TWIN, groups, count, size);
+    else if (who == CALM_RUN) step_plain_tile(v, CALM_RUN, groups, count, size);
+    else step_plain_tile(v, RUN, groups, count, size);
     for (int i = 0; who & RUN && i < count; i++) end_tile(v, groups[i], size);
 }
 
@@ -205,22 +212,27 @@ static void watch_each_step(group *lanes, mask watched, double horizon) {
    leaves the other lanes' watchers as they were. A resting twin's gap never counts, even if it is
    at hand, so a result does not depend on how its run was stepped. */
 static void watch_tile(group *lanes, bool has_twins, double horizon) {
-    vec last = lanes->losses[FE_LANE_TILE - 1], peak = last, trough = last;
-    UNROLL for (int t = 0; t < FE_LANE_TILE - 1; t++) {
-        peak = larger(peak, lanes->losses[t]);
-        trough = smaller(trough, lanes->losses[t]);
-    }
     const watcher *w = &lanes->w;
     vec to_ratio = lanes->loss_to_ratio, end = lanes->counters.step - 1;
-    vec last_step = smaller(end, splat(horizon));
+    vec last = lanes->losses[FE_LANE_TILE - 1], peak = last, trough = last;
+    UNROLL for (int t = 0; t < FE_LANE_TILE - 1; t++) peak = larger(peak, lanes->losses[t]);
     /* Overflow, once it has happened, stays to the end of the tile. */
     peak = choose(last < INFINITY, peak * to_ratio, splat(INFINITY));
+    vec highest = larger(lanes->last_ratio, peak);
+    mask was_sure = w->last_doubt < end - (double)FE_LANE_TILE;
+    if (!any(lanes->busy & ~((highest < w->quiet) & was_sure & ~lanes->calm))) {
+        lanes->twin_rests = lanes->busy; /* and there is nothing to note */
+        lanes->last_ratio = last * to_ratio;
+        return;
+    }
+
+    UNROLL for (int t = 0; t < FE_LANE_TILE - 1; t++) trough = smaller(trough, lanes->losses[t]);
+    vec last_step = smaller(end, splat(horizon));
     vec margin = larger(trough * to_ratio - w->threshold, w->threshold - peak);
     mask bounded = peak < w->ceiling, one_sided = bounded & (margin > 0);
     lanes->calm &= bounded & lanes->busy;
     if (any(lanes->calm & ~one_sided)) margin = least_margin(lanes);
     if (any(lanes->calm)) lanes->calm &= is_clear(w, margin, last_step, lanes->rounding_scale);
-    vec highest = larger(lanes->last_ratio, peak);
     mask rests = lanes->twin_rests = twin_can_rest(w, lanes->calm, highest);
     mask watched = has_twins ? lanes->busy : lanes->busy & rests;
 

@@ -117,12 +117,24 @@ static void park_run(const fleet *f, const group *lanes, int lane, walkers who, 
     end_watch(&lanes->w, lane, 0, &f->batch->crossings[run->question]);
 }
 
+/* Added up as in a wide run, for the same bits. */
+static double ratio_now(const fleet *f, const group *lanes, int lane) {
+    const fe_problems *p = f->batch->problems;
+    vec loss = {0};
+    for (int64_t j = 0; j < p->size; j++) {
+        const coordinate *c = &lanes->coordinates[j];
+        vec weighted = c->multiplicity * (c->curvature * c->run.e);
+        loss[j % LANES] = madd(weighted, c->run.e, splat(loss[j % LANES]))[lane];
+    }
+    const fe_question *question = &f->batch->questions[f->runs[lanes->place[lane]].question];
+    return 0.5 * total(loss) / p->initial_loss[question->problem];
+}
+
 static void finish_run(const fleet *f, const group *lanes, int lane) {
     int64_t question = f->runs[lanes->place[lane]].question;
     int64_t through = lesser((int64_t)lanes->counters.step[lane] - 1, f->batch->horizon);
     end_watch(&lanes->w, lane, through, &f->batch->crossings[question]);
-    double loss = lanes->losses[through % FE_LANE_TILE][lane];
-    f->batch->last_ratios[question] = loss * lanes->loss_to_ratio[lane];
+    if (f->batch->schedule.factors) f->batch->last_ratios[question] = ratio_now(f, lanes, lane);
 }
 
 /* Which runs a pass with twins leaves to a later one without. */

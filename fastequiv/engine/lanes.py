@@ -4,6 +4,7 @@ import numpy as np
 
 from fastequiv import threads
 from fastequiv.checks import Floats, Integers
+from fastequiv.counts import FOREVER
 from fastequiv.engine import watching
 from fastequiv.engine.batch import Batch
 from fastequiv.engine.native import CROSSINGS, Records, call_polled, doubles, ffi, lib, records
@@ -45,7 +46,7 @@ def answer(batch: Batch) -> Outcomes:
 
 
 def _step(batch: Batch, horizon: int, factors: Floats | None = None) -> tuple[Records, Floats]:
-    """Each question's crossings, and its ratio at the last step judged."""
+    """Each question's crossings, and its final ratio if the last factor is 0."""
     count, questions = len(batch), batch.questions
     least = _LEAST_TASK if horizon <= 10**7 else 8  # long runs repay a thread for each vector
     tasks = min(count // least, threads.get_threads() * (1 + count // 4096)) or 1
@@ -75,8 +76,9 @@ def _step(batch: Batch, horizon: int, factors: Floats | None = None) -> tuple[Re
 def _step_scheduled(batch: Batch, schedule: Schedule, horizon: int) -> Records:
     """Runs that may stop early get few factors at first; those that outlast them start again."""
     freezes_at = frozen_from(batch.optimizer)
-    horizon = min(horizon, freezes_at)
     needed, sustained = _factors_needed(schedule, horizon), batch.judges_sustained
+    if freezes_at <= horizon:  # the kernel may step past it, so it needs the final 0
+        horizon, needed = freezes_at, _factors_needed(schedule, FOREVER)
     count = needed if sustained else min(needed, _FIRST_FACTORS)
     crossings, waiting = np.empty(len(batch), CROSSINGS), np.arange(len(batch))
     factors = np.empty(0)

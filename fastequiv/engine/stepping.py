@@ -48,9 +48,10 @@ def rounds(
     while step < horizon:
         length = min(longest, horizon - step)
         if may_stop:
-            # Whole tiles of the lanes keep a small run's bits the same as there.
-            tiles = max(step // 4, (1 << 17) // (width + 512)) // lib.FE_LANE_TILE + 1
-            length = min(length, tiles * lib.FE_LANE_TILE)
+            brief = max(step // 4, 32, (1 << 17) // (width + 512))
+            if width <= lib.FE_MOST_IN_A_LANE:  # whole tiles give it the same bits as in a lane
+                brief += -brief % lib.FE_LANE_TILE
+            length = min(length, brief)
         yield step, schedule.factors(step, step + length) if schedule else None, length
         step += length
         threads.checkpoint(step, horizon)
