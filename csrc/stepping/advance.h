@@ -68,14 +68,13 @@ static NOINLINE void store_block(const coordinate_block *b, int rows, int slots,
     store_rows(b->greatest, rows, state->extremes + size, begin, end);
 }
 
-/* Takes the tile's steps, and revives a run after each `stretch` of them. Returns whether any
-   coordinate turned, if that is among its duties. */
+/* Takes the tile's steps [from, to). Returns whether any coordinate turned, if that is a duty. */
 INLINE bool advance_block(variant v, int rows, bool decays, bool weighted, duty duty,
                           const lane_settings *s, tile *tile, coordinate_block *b, int rounding,
-                          int stretch) {
+                          int from, int to) {
     const vec *weight = b->weight, *optimum = b->optimum;
     vec *least = b->least, *greatest = b->greatest;
-    vec curvature[ROWS], e[ROWS], g[ROWS], slot[ROWS][MAX_SLOTS], heading[ROWS], e_before[ROWS];
+    vec curvature[ROWS], e[ROWS], g[ROWS], slot[ROWS][MAX_SLOTS], heading[ROWS];
     bool twin = rounding == FE_TWIN, notes_turns = duty != ONLY_STEPS && can_be_calm(v.options);
     UNROLL for (int row = 0; row < rows; row++) {
         curvature[row] = b->curvature[row];
@@ -88,40 +87,31 @@ INLINE bool advance_block(variant v, int rows, bool decays, bool weighted, duty 
         greatest[row] = larger(greatest[row], e[row]);
     }
     mask turns = NO_LANES;
-    int length = tile->length;
     int64_t step = tile->step;
-    for (int t = 0; t < length;) {
-        UNROLL for (int row = 0; row < rows; row++) e_before[row] = e[row];
-        for (int stop = (int)lesser(t + stretch, length); t < stop; t++) {
+    for (int t = from; t < to; t++) {
 #define AT_THIS_STEP(name) .name = splat(tile->name[t]),
-            coefficients now = {COEFFICIENTS(AT_THIS_STEP)};
+        coefficients now = {COEFFICIENTS(AT_THIS_STEP)};
 #undef AT_THIS_STEP
-            vec loss = tile->losses[t];
-            if (duty == IS_VISITED && jostles(step + t))
-                UNROLL for (int row = 0; row < rows; row++) {
-                    least[row] = smaller(least[row], e[row]);
-                    greatest[row] = larger(greatest[row], e[row]);
-                    if (!twin) continue;
-                    e[row] = jostled(e[row], optimum[row], splat(step + t) == 0, step + t);
-                    g[row] = curvature[row] * e[row];
-                }
+        vec loss = tile->losses[t];
+        if (duty == IS_VISITED && jostles(step + t))
             UNROLL for (int row = 0; row < rows; row++) {
-                vec seen = with_decay(v, e[row], optimum[row], g[row], decays, s);
-                if (notes_turns) turns = note_turn(turns, seen, heading[row]);
-                e[row] = take_step(v, e[row], optimum[row], g[row], decays, slot[row], s, &now);
+                least[row] = smaller(least[row], e[row]);
+                greatest[row] = larger(greatest[row], e[row]);
+                if (!twin) continue;
+                e[row] = jostled(e[row], optimum[row], splat(step + t) == 0, step + t);
                 g[row] = curvature[row] * e[row];
-                loss = madd(weighted ? weight[row] * g[row] : g[row], e[row], loss);
             }
-            tile->losses[t] = loss;
+        UNROLL for (int row = 0; row < rows; row++) {
+            vec seen = with_decay(v, e[row], optimum[row], g[row], decays, s);
+            if (notes_turns) turns = note_turn(turns, seen, heading[row]);
+            e[row] = take_step(v, e[row], optimum[row], g[row], decays, slot[row], s, &now);
+            g[row] = curvature[row] * e[row];
+            loss = madd(weighted ? weight[row] * g[row] : g[row], e[row], loss);
         }
-        if (rounding == FE_REVIVED)
-            UNROLL for (int row = 0; row < rows; row++) {
-                e[row] = revived(e[row], e_before[row]);
-                g[row] = curvature[row] * e[row];
-            }
+        tile->losses[t] = loss;
     }
     UNROLL for (int row = 0; row < rows; row++) {
-        b->e[row] = e[row];
+        b->e[row] = rounding == FE_REVIVED ? revived(e[row], b->e[row]) : e[row];
         UNROLL for (int i = 0; i < v.slots; i++) b->slot[i][row] = slot[row][i];
     }
     return any(turns < 0);
@@ -138,19 +128,22 @@ INLINE void advance_coordinates(variant v, const lane_settings *s, tile *tile, c
     /* A run that could be in a lane is revived at the same steps as there, for the same bits. */
     int stretch = p->size <= FE_MOST_IN_A_LANE ? FE_LANE_TILE : TILE, rows = tiny ? 1 : ROWS;
     load_block(b, rows, v.slots, p, state, begin, end);
-    bool turned;
+    bool turned = false;
+    for (int from = 0; from < tile->length; from += stretch) {
+        int to = (int)lesser(from + stretch, tile->length);
 #define STEP(rows, decays, weighted, duty) \
-    turned = advance_block(v, rows, decays, weighted, duty, s, tile, b, state->rounding, stretch)
-    if (coupled && plain) STEP(ROWS, true, true, ONLY_STEPS);
-    else if (coupled) STEP(ROWS, true, true, IS_VISITED);
-    else if (tiny && plain && !weighted) STEP(1, false, false, ONLY_STEPS);
-    else if (tiny) STEP(1, false, true, IS_VISITED);
-    else if (weighted && plain) STEP(ROWS, false, true, ONLY_STEPS);
-    else if (weighted) STEP(ROWS, false, true, IS_VISITED);
-    else if (visited) STEP(ROWS, false, false, IS_VISITED);
-    else if (calm) STEP(ROWS, false, false, NOTES_TURNS);
-    else STEP(ROWS, false, false, ONLY_STEPS);
+    turned |= advance_block(v, rows, decays, weighted, duty, s, tile, b, state->rounding, from, to)
+        if (coupled && plain) STEP(ROWS, true, true, ONLY_STEPS);
+        else if (coupled) STEP(ROWS, true, true, IS_VISITED);
+        else if (tiny && plain && !weighted) STEP(1, false, false, ONLY_STEPS);
+        else if (tiny) STEP(1, false, true, IS_VISITED);
+        else if (weighted && plain) STEP(ROWS, false, true, ONLY_STEPS);
+        else if (weighted) STEP(ROWS, false, true, IS_VISITED);
+        else if (visited) STEP(ROWS, false, false, IS_VISITED);
+        else if (calm) STEP(ROWS, false, false, NOTES_TURNS);
+        else STEP(ROWS, false, false, ONLY_STEPS);
 #undef STEP
+    }
     mask restless = NO_LANES;
     for (int row = 0; calm && row < rows; row++) {
         vec before = load(state->e, begin + row * LANES, end), factor = splat(tile->largest_factor);
