@@ -238,7 +238,10 @@ def _check_state(state: State) -> None:
 @register_jitable  # type: ignore[untyped-decorator]
 def _check_settings_length(state: State) -> None:
     if len(state.settings) != _SETTINGS or len(state.clock) != COUNTER_COUNT:
-        raise InputError("state.settings and state.clock must come from kernels.init")
+        raise InputError(
+            "state.settings and state.clock must come from kernels.init; "
+            "kernels.State(*state) upgrades those of an earlier version"
+        )
 
 
 @register_jitable  # type: ignore[untyped-decorator]

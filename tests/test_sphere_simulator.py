@@ -244,3 +244,25 @@ def test_a_faulty_gradient_is_explained(gradient, cause):
 def test_bad_runs_are_refused(optimizer, options, cause):
     with pytest.raises(fe.InputError, match=cause):
         sphere.simulate(MODEL, optimizer, 1000, **options)
+
+
+@pytest.mark.parametrize("name", ["NAdam", "RAdam"])
+def test_adams_relatives_are_read_and_simulated_as_in_torch_and_have_no_formula(name):
+    torch = pytest.importorskip("torch")
+    curvature, target, start = np.array([[1.0, 2, 3], [0.6, 0, 0.8], [1, 1, -1]])
+    w = torch.tensor(start, requires_grad=True)
+    theirs = getattr(torch.optim, name)([w], 0.01, weight_decay=0.1, decoupled_weight_decay=True)
+    ours = fe.from_torch(theirs)
+    for _ in range(30):
+        theirs.zero_grad()
+        gap = w / w.norm() - torch.tensor(target)
+        (torch.tensor(curvature) @ gap**2 / 2).backward()
+        square, momentum = (w @ w).item(), theirs.state[w].get("exp_avg", 0 * w.grad)
+        inner = (momentum @ w.grad).item() * square
+        theirs.step()
+    model = fe.sphere.NormalisedQuadratic(curvature, target)
+    trace = fe.sphere.simulate(model, ours, 30, start=start, every=1)
+    np.testing.assert_allclose(trace.weights, w.detach(), rtol=1e-6)
+    assert trace.inner_product[-1] == pytest.approx(inner, rel=1e-5)
+    with pytest.raises(fe.sphere.OutsideTheory, match=f"not {name}"):
+        fe.sphere.simulate(model, ours, 30, rescale=True)

@@ -14,6 +14,8 @@ from fastequiv.engine.stepping import frozen_from
 from fastequiv.optimizers import Optimizer
 from fastequiv.schedules import Schedule
 
+LARGEST: int = lib.FE_MOST_IN_A_LANE  # coordinates; beyond this a run fills the lanes by itself
+
 _LEAST_TASK = 32  # runs: every lane of every group
 _MOST_FACTORS = 1 << 22  # each lane is at a step of its own, so they are all held at once
 _FIRST_FACTORS = 256
@@ -23,7 +25,7 @@ _FACTORS_AT_ONCE = 1 << 15
 def can_run(optimizer: Optimizer, options: RunOptions, size: int) -> bool:
     """SGD stays out, since a proof may end its run and a stable rate needs no twin."""
     is_adaptive = optimizer.rule and optimizer.coordinatewise and not optimizer.linear_rule
-    if not is_adaptive or optimizer.ema or size > lib.FE_MOST_IN_A_LANE:
+    if not is_adaptive or optimizer.ema or size > LARGEST:
         return False
     schedule = optimizer.rate_schedule
     if schedule is None or not options.judges_sustained(optimizer):
