@@ -26,6 +26,8 @@ _ROW = BLOCK + 8
 update: Any = None
 # change(settings, t, factor, x, g, slots, j) steps slots[:, j] and returns the change to x.
 change: Any = None
+# The C rules need rows of slots that are exactly as long as e.
+pads_slots = True
 
 
 def specialised(loop: Callable[..., Any], **rule: Any) -> FunctionType:
@@ -146,9 +148,10 @@ def sample(
     mode, clock = flush_subnormals(), np.empty(len(clock_before))
     for first in range(begin, end, BLOCK):
         size = min(BLOCK, end - first)
-        block, slots = np.zeros((8, size)), np.empty((len(all_slots), size))
-        e, average, curvature, optimum = block[0], block[1], block[2], block[3]
-        weight, spread, gradient, terms = block[4], block[5], block[6], block[7]
+        block, slots = np.zeros((8, _ROW)), np.empty((len(all_slots), _ROW if pads_slots else size))
+        e, average, gradient = block[0, :size], block[1, :size], block[2, :size]
+        curvature, optimum, terms = block[3, :size], block[4, :size], block[5, :size]
+        weight, spread = block[6, :size], block[7, :size]
         for i in range(size):
             j = (first + i) // replicas
             e[i], average[i] = all_e[first + i], all_averages[first + i] if keep else 0.0
@@ -199,4 +202,6 @@ def _add_by_replica(terms: Floats, replica: int, losses: Floats) -> None:
         at, replica = at + span, 0
 
 
-sample_built_in = kernel("the sampling kernel")(specialised(sample, update=built_in_update))
+sample_built_in = kernel("the sampling kernel")(
+    specialised(sample, update=built_in_update, pads_slots=False)
+)

@@ -18,7 +18,9 @@ class RuleKernels:
         self.rule, self.identity = rule, identity
         self.function = jitted(rule.function, pipeline_class=RuleCompiler)
         self.change = inlined(_adapter(rule, self.function))
-        self.update = inlined(loops.specialised(loops.rule_update, change=self.change))
+        # Inlined before LLVM sees it, so that it is vectorised knowing the length of the rows.
+        update = loops.specialised(loops.rule_update, change=self.change)
+        self.update = inlined(update, inline="always")
 
     def _kernel(self, loop: Any) -> Any:
         special = loops.specialised(loop, change=self.change, update=self.update)
