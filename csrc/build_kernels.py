@@ -30,7 +30,8 @@ class BuildKernels(build_ext):
 
     def compile_kernels(self, instruction_set: str) -> str:
         objects: list[str] = self.compiler.compile(
-            ["csrc/kernels.c"],
+            ["csrc/simd/kernels.c"],
+            include_dirs=["csrc"],
             output_dir=str(Path(self.build_temp, instruction_set)),
             macros=[("INSTRUCTION_SET", instruction_set)],
             extra_postargs=FLAGS + INSTRUCTION_SETS[instruction_set],
@@ -38,8 +39,11 @@ class BuildKernels(build_ext):
         return objects[0]
 
     def write_binding(self, module: str) -> str:
+        declarations = Path(self.build_temp, "api.i")
+        declarations.unlink(missing_ok=True)  # or one from an earlier build might be kept
+        self.compiler.preprocess("csrc/api.h", str(declarations), extra_postargs=["-P"])
         ffi = FFI()
-        ffi.cdef(Path("csrc/api.h").read_text())
+        ffi.cdef(declarations.read_text())
         ffi.cdef('extern "Python" int poll_python(int64_t);')
         ffi.set_source(module, '#include <stdint.h>\n#include "api.h"')
         path = str(Path(self.build_temp, "binding.c"))

@@ -10,7 +10,8 @@ from fastequiv.counts import FOREVER, finite
 from fastequiv.engine.batch import Batch
 from fastequiv.engine.native import lib
 from fastequiv.engine.problem_batch import ProblemBatch
-from fastequiv.engine.runs import BuiltInDrift, BuiltInRun, LossRun, Parts, Run, start_state
+from fastequiv.engine.runs import BuiltInDrift, BuiltInRun, LossRun, Parts, Run
+from fastequiv.engine.state import start_state
 from fastequiv.optimizers import Optimizer
 from fastequiv.schedules import Schedule
 
@@ -51,7 +52,10 @@ def rounds(
     while step < horizon:
         length = min(longest, horizon - step)
         if may_stop:
-            length = min(length, max(step // 4, 32, (1 << 17) // (width + 512)))
+            brief = max(step // 4, 32, (1 << 17) // (width + 512))
+            if width <= lib.FE_MOST_IN_A_LANE:  # whole tiles give it the same bits as in a lane
+                brief += -brief % lib.FE_LANE_TILE
+            length = min(length, brief)
         yield step, schedule.factors(step, step + length) if schedule else None, length
         step += length
         threads.checkpoint(step, finite(horizon))

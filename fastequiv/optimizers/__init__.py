@@ -4,11 +4,13 @@ from fastequiv.optimizers.adagrad import Adagrad
 from fastequiv.optimizers.adam import Adam, AdamW
 from fastequiv.optimizers.base import RATE, Optimizer, check_optimizer
 from fastequiv.optimizers.columns import OptimizerColumns
+from fastequiv.optimizers.nadam import NAdam
+from fastequiv.optimizers.radam import RAdam
 from fastequiv.optimizers.rmsprop import RMSprop
 from fastequiv.optimizers.sgd import SGD
 
 BUILT_IN: dict[str, type[Optimizer]] = {
-    kind.__name__: kind for kind in (SGD, Adam, AdamW, RMSprop, Adagrad)
+    kind.__name__: kind for kind in (SGD, Adam, AdamW, RMSprop, Adagrad, NAdam, RAdam)
 }
 
 __all__ = [
@@ -18,8 +20,10 @@ __all__ = [
     "Adagrad",
     "Adam",
     "AdamW",
+    "NAdam",
     "Optimizer",
     "OptimizerColumns",
+    "RAdam",
     "RMSprop",
     "check_optimizer",
 ]

@@ -18,11 +18,16 @@ from fastequiv.engine.jit.bridge import (
 from fastequiv.engine.jit.compiler import inlined, kernel
 
 BLOCK = 512  # coordinates that stay in the first-level cache for a whole round
+# With rows of a constant length, LLVM knows that they do not overlap, and vectorises a rule that
+# has branches. A power of two would crowd a few sets of the cache.
+_ROW = BLOCK + 8
 
 # update(settings, clock, e, slots, optimum, gradient, factor) takes one step in place.
 update: Any = None
 # change(settings, t, factor, x, g, slots, j) steps slots[:, j] and returns the change to x.
 change: Any = None
+# The C rules need rows of slots that are exactly as long as e.
+pads_slots = True
 
 
 def specialised(loop: Callable[..., Any], **rule: Any) -> FunctionType:
@@ -97,8 +102,7 @@ def advance(
     mode = flush_subnormals()
     for first in range(begin, end, BLOCK):
         size = min(BLOCK, end - first)
-        # Fresh arrays are known not to overlap, so the inner loop needs no checks.
-        block, slots = np.empty((4, size)), np.empty((len(all_slots), size))
+        block, slots = np.empty((4, _ROW)), np.empty((len(all_slots), _ROW))
         for j in range(size):
             block[0, j], block[1, j] = all_e[first + j], problem.curvature[first + j]
             block[2, j] = entry(problem.optimum, first + j)
@@ -115,7 +119,7 @@ def advance(
                 block[0, j] = e
                 loss = add_in_any_order(loss, block[3, j] * e * e)
             losses[t] += loss
-            _note_extremes(block[0], extremes, first, t)
+            _note_extremes(block[0, :size], extremes, first, t)
         for j in range(size):
             all_e[first + j] = block[0, j]
             for row in range(len(slots)):
@@ -143,12 +147,13 @@ def sample(
     all_averages, keep, noise_scale, seed, twin, extremes = extras
     replicas, width = losses.shape[1], len(all_e)
     stride = width // replicas if len(problem.curvature) == width else 0
-    mode, clock = flush_subnormals(), np.empty(3)
+    mode, clock = flush_subnormals(), np.empty(len(clock_before))
     for first in range(begin, end, BLOCK):
         size = min(BLOCK, end - first)
-        block, slots = np.zeros((8, size)), np.empty((len(all_slots), size))
-        e, average, curvature, optimum = block[0], block[1], block[2], block[3]
-        weight, spread, gradient, terms = block[4], block[5], block[6], block[7]
+        block, slots = np.zeros((8, _ROW)), np.empty((len(all_slots), _ROW if pads_slots else size))
+        e, average, gradient = block[0, :size], block[1, :size], block[2, :size]
+        curvature, optimum, terms = block[3, :size], block[4, :size], block[5, :size]
+        weight, spread = block[6, :size], block[7, :size]
         for i in range(size):
             j = (first + i) // replicas + (first + i) % replicas * stride
             e[i], average[i] = all_e[first + i], all_averages[first + i] if keep else 0.0
@@ -157,7 +162,8 @@ def sample(
             spread[i] = np.sqrt(entry(problem.noise, j) * noise_scale)
             for row in range(len(slots)):
                 slots[row, i] = all_slots[row, first + i]
-        clock[0], clock[1], clock[2] = clock_before[0], clock_before[1], clock_before[2]
+        for i in range(len(clock)):
+            clock[i] = clock_before[i]
         for t in range(len(factors)):
             if twin:
                 c_jostle(e.ctypes.data, optimum.ctypes.data, size, int(clock[0]))
@@ -198,4 +204,6 @@ def _add_by_replica(terms: Floats, replica: int, losses: Floats) -> None:
         at, replica = at + span, 0
 
 
-sample_built_in = kernel("the sampling kernel")(specialised(sample, update=built_in_update))
+sample_built_in = kernel("the sampling kernel")(
+    specialised(sample, update=built_in_update, pads_slots=False)
+)
