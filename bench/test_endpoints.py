@@ -21,6 +21,7 @@ from bench.workloads import (
     case,
     first_below,
     repeated_problem,
+    repeated_spectrum,
     stepping_peer,
     sustained_below,
     true_curve,

@@ -14,7 +14,13 @@ from numpy.typing import NDArray
 from fastequiv import checks, families, predictors, threads
 from fastequiv.checks import InputError
 from fastequiv.comparison import choose_endpoint
-from fastequiv.engine import COMPRESSIBLE, FILLS_THE_CORES, RunOptions, runs_side_by_side
+from fastequiv.engine import (
+    COMPRESSIBLE,
+    FILLS_THE_CORES,
+    RunOptions,
+    may_compress,
+    runs_side_by_side,
+)
 from fastequiv.measure import fractions_for
 from fastequiv.optimizers import SGD, Optimizer, check_optimizer
 from fastequiv.optimizers.notation import parse_optimizer
@@ -293,7 +299,7 @@ class Job:
         """Checks the extreme cells, and notes how the work will run."""
         members = [one for pair in pairs for one in pair]
         kinds = {(one.name, one.linear, one.schedule is None, not one.ema): one for one in members}
-        self.sampled, self.longest_horizon = False, 0
+        self.sampled, self.compresses, self.longest_horizon = False, False, 0
         sizes, batched = set(), True
         for cell in self._probes(*self.owned["problem"], *RUN_AXES):
             problem, options = self.problem_at(cell), self.options_at("optimizer", cell)
@@ -303,6 +309,7 @@ class Job:
             for one in kinds.values():
                 options.check(problem, one)
                 self.sampled |= options.samples(one)
+                self.compresses |= not one.linear and may_compress(one, options, problem.size)
                 batched &= runs_side_by_side(one, options, problem.size)
                 if not one.linear:
                     horizon = options.horizon(one, problem.size)

@@ -120,7 +120,8 @@ class _Question:
         shift = _ROUNDING_OF_X * problem.farthest_optimum * problem.total_weight**0.5
         rounding = 1e-12 * ratio + shift * (2 * ratio**0.5 + shift)
         distances: Floats = np.abs(ratios - self.run.thresholds[0])
-        return (distances - rounding).clip(min=float(lib.fe_doubt_factor) * gap)
+        distances -= rounding
+        return distances.clip(min=lib.fe_doubt_factor * gap)
 
     def _note(self, estimate: Estimate, gap: float) -> None:
         run, ratios = self.run, estimate.ratios
