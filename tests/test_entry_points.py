@@ -12,6 +12,8 @@ import fastequiv as fe
 from fastequiv import SGD, Quadratic, kernels, predictors
 from fastequiv.schedules import step
 
+STORED = Path(__file__).with_name("stored")
+
 PLAIN, HEAVY = SGD(0.1), SGD(0.1, 0.9)
 TWO, ONE = ([0.001, 0.5], [6.0, 2.0]), ([0.001], [3.0])
 CLOCKS = ["steady", "startup"]
@@ -190,7 +192,7 @@ def test_an_axis_keeps_its_name_against_a_default_predictor():
 
 
 def test_a_folder_goes_on_with_the_defaults_that_it_began_with(cli, tmp_path):
-    out = shutil.copytree(Path(__file__).with_name("sweep_format_1"), tmp_path / "out")
+    out = shutil.copytree(STORED / "sweep_format_1", tmp_path / "out")
     saved, spec = fe.read_sweep(out), tmp_path / "spec.toml"
     spec.write_text(json.loads((out / "sweep.json").read_text())["spec"])
     for _ in ("from format 1", "once converted"):

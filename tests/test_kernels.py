@@ -10,6 +10,8 @@ from fastequiv import kernels
 
 from torch_cases import CASES, arrays
 
+STORED = Path(__file__).with_name("stored")
+
 OPTIMIZERS = [getattr(fe, name)(**arguments) for name, arguments in CASES]
 
 
@@ -105,7 +107,7 @@ def test_a_batch_refuses_what_does_not_fit():
 def test_a_state_stored_in_format_1_carries_on_bit_for_bit(instruction_set):
     """The file holds states after 40 steps, each with what version 0.1.0 made of it in 300 more."""
     fe.set_instruction_set("baseline")
-    stored = pickle.loads(Path(__file__).with_name("state_format_1.pickle").read_bytes())
+    stored = pickle.loads((STORED / "state_format_1.pickle").read_bytes())
     assert len(stored) == 4
     for state, x, slots in stored:
         kernels.advance(state, np.array([0.01, 0.3, 1.0]), 100)

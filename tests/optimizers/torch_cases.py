@@ -1,6 +1,6 @@
 """Every optimizer and option, as recorded from torch. After adding a row, record again:
 
-python tests/torch_cases.py
+python tests/optimizers/torch_cases.py
 """
 
 from pathlib import Path

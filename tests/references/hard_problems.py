@@ -1,6 +1,6 @@
 """Random linear questions, weighted toward the regimes that break closed forms.
 
-For a long run of skipping against stepping: python tests/hard_problems.py 100000
+For a long run of skipping against stepping: python tests/references/hard_problems.py 100000
 Every hundredth problem also has a large companion, with decay toward another point.
 """
 

@@ -20,6 +20,8 @@ import fastequiv as fe
 from fastequiv.sweeps import cluster, folder, pace, pieces
 from fastequiv.sweeps.spec import Spec
 
+STORED = Path(__file__).parents[1] / "stored"
+
 SMALL = """\
 q = 0.01
 optimizer = "SGD(lr=0.1)"
@@ -108,7 +110,7 @@ def test_the_folder_holds_the_table_of_the_python_call(run):
 
 
 def test_a_folder_of_format_1_opens_and_resumes(run):
-    shutil.copytree(Path(__file__).with_name("sweep_format_1"), "out")
+    shutil.copytree(STORED / "sweep_format_1", "out")
     stored = fe.read_sweep("out")
     assert stored["sustained"].tolist()[-2:] == [921, 1947]
     status, _, err = run(SMALL)
@@ -117,7 +119,7 @@ def test_a_folder_of_format_1_opens_and_resumes(run):
 
 
 def test_python_resumes_format_1_if_it_asks_the_same(run):
-    shutil.copytree(Path(__file__).with_name("sweep_format_1"), "out")
+    shutil.copytree(STORED / "sweep_format_1", "out")
     stored = fe.read_sweep("out")
     over = {"momentum": [0, 0.5, 0.9], "alpha": stored["alpha"].unique()}
     ask = partial(fe.sweep, fe.families.two_directions, fe.SGD(0.1), over=over, reference="same_lr")
@@ -135,7 +137,7 @@ def contents(path):
     ("exponent", "said"), [("1", "16 of 20 cells are done already.\n"), ("1.5", "")]
 )
 def test_an_unfinished_folder_of_format_1_resumes_unless_its_data_changed(run, exponent, said):
-    shutil.copytree(Path(__file__).with_name("sweep_format_1_unfinished"), ".", dirs_exist_ok=True)
+    shutil.copytree(STORED / "sweep_format_1_unfinished", ".", dirs_exist_ok=True)
     spec = Path("spec.toml").read_text()
     Path("exponent.txt").write_text(exponent)
     assert run(spec)[::2] == (0, said)

@@ -1,6 +1,6 @@
 """Random adaptive questions that burst, against extended precision and against torch's own way.
 
-For a long run: python tests/chaotic_problems.py 20000
+For a long run: python tests/references/chaotic_problems.py 20000
 """
 
 import sys

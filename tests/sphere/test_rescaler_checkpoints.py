@@ -17,7 +17,7 @@ torch = pytest.importorskip("torch")
 nn = torch.nn
 pytestmark = pytest.mark.usefixtures("one_seeded_thread")
 
-RECORDED = Path(__file__).with_name("rescaler_format_1.pt")
+RECORDED = Path(__file__).parents[1] / "stored" / "rescaler_format_1.pt"
 OPTIMIZERS = {
     "SGD": partial(torch.optim.SGD, lr=0.1, momentum=0.9, weight_decay=5e-3),
     "AdamW": partial(torch.optim.AdamW, lr=0.01, weight_decay=0.1),
