@@ -18,6 +18,7 @@ from fastequiv.problems import Quadratic
 from fastequiv.progress import set_progress
 from fastequiv.threads import get_threads, set_threads
 from fastequiv.verdicts import Verdict
+from fastequiv.version import __version__ as __version__
 
 if TYPE_CHECKING:
     from fastequiv import kernels, plots, sphere
@@ -28,8 +29,6 @@ if TYPE_CHECKING:
     from fastequiv.readers.torch_settings import from_torch
     from fastequiv.sweeps import find_flips, read_sweep, sweep
     from fastequiv.tuning import tune, tune_batch_sizes
-
-__version__ = "0.1.0"
 
 __all__ = [
     "NEVER",

@@ -5,8 +5,8 @@ from importlib import import_module
 
 import click
 
-from fastequiv import __version__
 from fastequiv.checks import InputError
+from fastequiv.version import __version__
 
 COMMANDS = ("steps", "predict", "compare", "sweep", "tune", "fit", "sphere", "study", "info")
 

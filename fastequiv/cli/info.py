@@ -4,9 +4,10 @@ from typing import Any
 
 import click
 
-from fastequiv import __version__, get_instruction_set, get_threads
 from fastequiv.cli import options, output
-from fastequiv.engine.native import INSTRUCTION_SETS
+from fastequiv.engine import INSTRUCTION_SETS, get_instruction_set
+from fastequiv.threads import get_threads
+from fastequiv.version import __version__
 
 _LIBRARIES = ("numpy", "numba", "llvmlite", "cffi", "scipy", "pandas", "matplotlib")
 

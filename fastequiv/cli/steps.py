@@ -3,7 +3,7 @@ from typing import Any
 import click
 
 from fastequiv.cli import options, output
-from fastequiv.engine.options import Method
+from fastequiv.engine import Method
 from fastequiv.measure import steps_to
 from fastequiv.optimizers import Optimizer
 from fastequiv.problems import Quadratic

@@ -5,7 +5,7 @@ from typing import TYPE_CHECKING
 import numpy as np
 from matplotlib.axes import Axes
 
-from fastequiv.plots import style
+from fastequiv import plot_style as style
 
 if TYPE_CHECKING:
     from fastequiv.tuning import BatchSizeStudy

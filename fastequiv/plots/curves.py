@@ -7,11 +7,11 @@ import numpy as np
 from matplotlib.axes import Axes
 
 from fastequiv import checks
+from fastequiv import plot_style as style
 from fastequiv.checks import Floats, Integers
 from fastequiv.counts import LAST_STEP
 from fastequiv.measure import loss_curve
 from fastequiv.optimizers import Optimizer
-from fastequiv.plots import style
 from fastequiv.predictors.clocks.convert import Converter
 from fastequiv.problems import Quadratic
 

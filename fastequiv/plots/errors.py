@@ -6,7 +6,7 @@ import numpy as np
 from matplotlib.axes import Axes
 from matplotlib.ticker import FuncFormatter
 
-from fastequiv.plots import style
+from fastequiv import plot_style as style
 from fastequiv.verdicts import Bounds
 
 Values = Sequence[float] | np.ndarray

@@ -3,9 +3,9 @@
 import numpy as np
 from matplotlib.axes import Axes
 
+from fastequiv import plot_style as style
 from fastequiv.checks import Floats
 from fastequiv.display import count
-from fastequiv.plots import style
 from fastequiv.predictors.fit.fit import Fit
 from fastequiv.predictors.fit.forecast import Forecast
 

@@ -10,8 +10,8 @@ from matplotlib.colors import LogNorm
 from matplotlib.lines import Line2D
 
 from fastequiv import checks
+from fastequiv import plot_style as style
 from fastequiv.checks import Floats
-from fastequiv.plots import style
 from fastequiv.plots.errors import as_percent, error_axis
 from fastequiv.verdicts import Bounds
 

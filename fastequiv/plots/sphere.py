@@ -5,26 +5,14 @@ from typing import Any
 
 import numpy as np
 from matplotlib.axes import Axes
-from matplotlib.ticker import EngFormatter
 
 from fastequiv import checks
+from fastequiv import plot_style as style
 from fastequiv.optimizers import Optimizer
-from fastequiv.plots import style
 from fastequiv.sphere import Monitor, ScheduleCheck, Trace, recovery_steps
+from fastequiv.sphere.drawing import ANGLE, POINTS, TARGET, finish
 from fastequiv.sphere.laws import law_of
 from fastequiv.sphere.relaxation import Position, angle_at, relaxed
-
-_ANGLE = "angle a step, radians"
-_TARGET: dict[str, Any] = {"color": "black", "ls": "--", "linewidth": 1, "zorder": 3}
-_POINTS = 200
-
-
-def _finish(ax: Axes, label: str, scale: str = "log") -> Axes:
-    ax.set(xlabel="steps", ylabel=label, yscale=scale)
-    ax.xaxis.set_major_formatter(EngFormatter(sep=""))
-    if ax.get_legend_handles_labels()[0]:
-        style.legend(ax)
-    return ax
 
 
 def schedule_angles(
@@ -32,7 +20,7 @@ def schedule_angles(
 ) -> Axes:
     """The angle through a schedule, beside the equilibrium at each rate and any simulations."""
     ax = style.prepared(ax)
-    ax.plot(check.step, check.target, label="equilibrium at the rate", **_TARGET)
+    ax.plot(check.step, check.target, label="equilibrium at the rate", **TARGET)
     ax.plot(check.step, check.angle, color=style.colour(0), label="predicted", zorder=2.5)
     for index, (label, trace) in enumerate((simulated or {}).items(), 1):
         look = {"color": style.colour(index), "linewidth": 3.5, "alpha": 0.55}
@@ -42,7 +30,7 @@ def schedule_angles(
     # A schedule that falls to zero would stretch a logarithmic axis over many empty decades.
     low = np.quantile(np.interp(np.linspace(0, check.step[-1]), check.step, check.angle), 0.1)
     stepwise = all(stage.steps_needed is not None for stage in check.stages)
-    return _finish(ax, _ANGLE, "log" if stepwise and 0 < 4 * low < check.angle.max() else "linear")
+    return finish(ax, ANGLE, "log" if stepwise and 0 < 4 * low < check.angle.max() else "linear")
 
 
 def recovery(
@@ -56,15 +44,15 @@ def recovery(
     of `sphere.recovery_steps`."""
     wait, law = recovery_steps(optimizer, drop, within, **sizes), law_of(optimizer, **sizes)
     ax = style.prepared(ax)
-    steps = np.linspace(0, max(1.3 * wait, 3 * law.relaxation), _POINTS)
+    steps = np.linspace(0, max(1.3 * wait, 3 * law.relaxation), POINTS)
     ratios = angle_at(law, 1, relaxed(law, Position(drop), 1, 1, steps)) / law.angle
     ax.axhspan(1 - within, 1 + within, color=style.GUIDE, alpha=0.15, linewidth=0)
-    ax.axhline(1, label="with rescaling", **_TARGET)
+    ax.axhline(1, label="with rescaling", **TARGET)
     change = f"divided by {drop:g}" if drop >= 1 else f"multiplied by {1 / drop:g}"
     ax.plot(steps, ratios, color=style.colour(0), label=f"the rate {change}")
     reached = f"within {100 * within:g}% after {wait:,} steps"
     ax.axvline(wait, color=style.colour(1), linewidth=1, label=reached)
-    return _finish(ax, "angle / equilibrium angle", "linear")
+    return finish(ax, "angle / equilibrium angle", "linear")
 
 
 def simulated_series(
@@ -78,8 +66,8 @@ def simulated_series(
         positive &= bool(values.min() > 0)
         ax.plot(_middles(trace), values, color=style.colour(index), label=style.plain(label))
     wide = positive and ax.dataLim.y1 > 8 * ax.dataLim.y0
-    label = _ANGLE if series == "angle" else series.replace("_", " ")
-    return _finish(ax, label, "log" if wide else "linear")
+    label = ANGLE if series == "angle" else series.replace("_", " ")
+    return finish(ax, label, "log" if wide else "linear")
 
 
 def layer_angles(monitor: Monitor, ax: Axes | None = None) -> Axes:
@@ -92,28 +80,7 @@ def layer_angles(monitor: Monitor, ax: Axes | None = None) -> Axes:
     Returns:
         The axes.
     """
-    ax = style.prepared(ax)
-    few = len(monitor.layers) <= len(style.COLOURS)
-    for index, name in enumerate(monitor.layers):
-        samples = monitor.samples(name)
-        if not (count := len(samples["step"])):
-            continue
-        parts = np.array_split(np.arange(count), min(count, _POINTS // 2))
-        steps = [samples["step"][part].mean() for part in parts]
-        measured, predicted, equilibrium = (
-            [np.sqrt(np.mean(samples[column][part] ** 2)) for part in parts]
-            for column in ("angle", "predicted", "equilibrium")
-        )
-        ax.plot(steps, predicted, label=None if index else "predicted", **_TARGET)
-        if np.ptp(samples["lr"]):
-            label = None if index else "equilibrium at the rate"
-            ax.plot(steps, equilibrium, label=label, color=style.GUIDE, linestyle=":")
-        if few:
-            ax.plot(steps, measured, color=style.colour(index), label=style.plain(name))
-        else:
-            label = None if index else f"{len(monitor.layers)} layers"
-            ax.plot(steps, measured, color=style.colour(0), alpha=0.3, label=label)
-    return _finish(ax, _ANGLE, "log" if ax.dataLim.y0 > 0 else "linear")
+    return monitor.plot(ax)
 
 
 def _middles(trace: Trace) -> checks.Floats:

@@ -9,9 +9,9 @@ from pathlib import Path
 from jinja2 import Environment, PackageLoader
 from matplotlib.figure import Figure
 
-from fastequiv import __version__
 from fastequiv.display import Plot, Section
 from fastequiv.files import written_whole
+from fastequiv.version import __version__
 
 _PANEL = 5.6, 4.0  # inches
 

@@ -140,7 +140,7 @@ def _findings(trials: list[Trial], long: list[Trial]) -> list[str]:
 
 def _drawing(trials: list[Trial], directions: int) -> Callable[[Any], None]:
     def draw(ax: Any) -> None:
-        from fastequiv.plots import style
+        from fastequiv import plot_style as style
 
         ax, levels = style.prepared(ax), AXES["q"]
         for index, name in enumerate(NAMES):

@@ -21,7 +21,7 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
-from fastequiv import __version__, progress
+from fastequiv import progress
 from fastequiv.checks import InputError, shown
 from fastequiv.engine import Records, get_instruction_set
 from fastequiv.files import PARTIAL, written_whole
@@ -31,6 +31,7 @@ from fastequiv.sweeps.job import Digests, Job
 from fastequiv.sweeps.pace import Backlog
 from fastequiv.sweeps.spec import Spec
 from fastequiv.sweeps.table import Results, record_type
+from fastequiv.version import __version__
 
 FORMAT = 2
 RESULTS, REPORT = "results.csv", "report.html"

@@ -12,7 +12,7 @@ from fastequiv import checks
 from fastequiv.checks import InputError
 from fastequiv.display import Table, Tabular, count
 from fastequiv.endpoints import Endpoint
-from fastequiv.engine.options import BATCH_SIZE, RunOptions
+from fastequiv.engine import BATCH_SIZE, RunOptions
 from fastequiv.optimizers import Optimizer, check_optimizer
 from fastequiv.problems import Quadratic
 from fastequiv.progress import report, shows_progress

@@ -9,7 +9,7 @@ from fastequiv import threads
 from fastequiv.checks import Floats, Integers
 from fastequiv.counts import FOREVER
 from fastequiv.endpoints import Endpoint
-from fastequiv.engine.options import RunOptions
+from fastequiv.engine import RunOptions
 from fastequiv.optimizers import SGD, Optimizer
 
 _FIRST_HORIZON = 64

@@ -11,7 +11,7 @@ import pandas as pd
 from fastequiv import checks
 from fastequiv.display import Table, Tabular, count
 from fastequiv.endpoints import ENDPOINTS, Endpoint
-from fastequiv.engine.options import RunOptions
+from fastequiv.engine import RunOptions
 from fastequiv.optimizers import Optimizer
 from fastequiv.problems import Quadratic
 from fastequiv.progress import shows_progress

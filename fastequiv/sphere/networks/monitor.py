@@ -147,9 +147,9 @@ class Monitor(Tabular):
         Returns:
             The axes.
         """
-        from fastequiv.plots.sphere import layer_angles
+        from fastequiv.sphere.drawing import draw_layers  # which loads Matplotlib
 
-        return layer_angles(self, ax)
+        return draw_layers({name: self.samples(name) for name in self.layers}, ax)
 
     def _before_step(self, *_: Any) -> None:
         if self._before is not None:  # a subclass's step and its parent's both run the hooks
