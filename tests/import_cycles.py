@@ -8,10 +8,10 @@ from importlinter.domain.helpers import pop_import_expressions
 
 
 class NoCycles(Contract):
-    ignore_imports = fields.SetField(subfield=fields.ImportExpressionField())
+    ignored_imports = fields.SetField(subfield=fields.ImportExpressionField())
 
     def check(self, graph, verbose):
-        pop_import_expressions(graph, self.ignore_imports)
+        pop_import_expressions(graph, self.ignored_imports)
         importers = {name: graph.find_modules_that_directly_import(name) for name in graph.modules}
         try:
             TopologicalSorter(importers).prepare()

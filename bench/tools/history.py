@@ -10,7 +10,7 @@ from matplotlib.figure import Figure
 from bench.tools.machine import hardware
 from bench.tools.records import Run
 from bench.tools.table import duration, short_name
-from fastequiv.plots import style
+from fastequiv import plot_style as style
 
 Point = tuple[datetime, float, str]  # when, seconds, commit
 
