@@ -10,8 +10,14 @@ from setuptools.command.build_ext import build_ext
 
 # Implicit fusing would let one rule round differently in two kernels.
 FLAGS = [
-    *("-std=gnu11", "-O2", "-g0", "-Wall", "-Wextra", "-fvisibility=hidden"),
-    *("-ffp-contract=off", "-fno-math-errno"),
+    "-std=gnu11",
+    "-O2",
+    "-g0",
+    "-Wall",
+    "-Wextra",
+    "-fvisibility=hidden",
+    "-ffp-contract=off",
+    "-fno-math-errno",
 ]
 INSTRUCTION_SETS: dict[str, list[str]] = {"baseline": []}
 if platform.machine().lower() in ("x86_64", "amd64"):

@@ -36,18 +36,18 @@ def report(done: int, total: int | None, unit: str) -> None:
     """Tells the outermost call's bar how far some work has come."""
     if bar := _outermost.get():
         bar.counts[unit] = done, total
-        bar.tick()
+        bar.refresh()
 
 
-def tick() -> None:
+def refresh() -> None:
     """Lets the bar move during work that has nothing to count."""
     if bar := _outermost.get():
-        bar.tick()
+        bar.refresh()
 
 
 @contextmanager
 def blocking(is_long: bool) -> Iterator[None]:
-    """For one call into a library, during which nothing can tick: a long one is shown at once."""
+    """For one call into a library, during which the bar cannot move: a long one is shown at once."""
     with Bar("steps"):
         if is_long and (bar := _outermost.get()):
             bar.draw()
@@ -97,7 +97,7 @@ class Bar:
         if self._close:
             self._close.close()
 
-    def tick(self) -> None:
+    def refresh(self) -> None:
         if monotonic() >= self._due:
             self.draw()
 

@@ -89,7 +89,8 @@ def step(milestones: Sequence[int], gamma: float = 0.1, warmup: int = 0) -> Sche
     warmup = _length("warmup", warmup, 0)
     with np.errstate(over="ignore"):
         levels = checks.numbers("the factors", gamma ** np.arange(len(drops) + 1), NON_NEGATIVE)
-    label = f"step({drops.tolist()}, gamma={gamma}{f', warmup={warmup}' * (warmup > 0)})"
+    shown_warmup = f", warmup={warmup}" if warmup else ""
+    label = f"step({drops.tolist()}, gamma={gamma}{shown_warmup})"
     return Schedule(label, partial(_stairs, drops, levels, warmup), max(int(drops[-1]), warmup))
 
 
@@ -144,13 +145,17 @@ def _falling(
     steps = _length("steps", steps, 1)
     warmup = _length("warmup", warmup, 0, steps - 1)
     final = checks.number("final", final, UNIT)
-    label = f"{name}({steps}" + f", warmup={warmup}" * (warmup > 0 or decay is not None)
+    arguments = [str(steps)]
+    if warmup or decay is not None:
+        arguments.append(f"warmup={warmup}")
     if decay is None:
         decay = steps - warmup
     else:
         decay = _length("decay", decay, 1, steps - warmup)
-        label += f", decay={decay}"
-    label += f", final={final}" * (final > 0) + ")"
+        arguments.append(f"decay={decay}")
+    if final:
+        arguments.append(f"final={final}")
+    label = f"{name}({', '.join(arguments)})"
     return Schedule(label, partial(_fall, name == "cosine", steps, decay, final, warmup), steps)
 
 

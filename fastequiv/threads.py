@@ -92,7 +92,7 @@ def poll() -> None:
         raise Abandoned
     if check := _check.get():
         check()
-    progress.tick()
+    progress.refresh()
 
 
 @cache

@@ -143,7 +143,7 @@ def sphere(
 
     plots = []
     if check:
-        label = "simulated" + ", rescaled" * simulation.get("rescale", False)
+        label = "simulated, rescaled" if simulation.get("rescale") else "simulated"
         plots.append(_plot("schedule_angles", check, {label: trace} if trace else None))
     elif trace:
         plots.append(_plot("simulated_series", trace))

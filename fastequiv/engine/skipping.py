@@ -25,8 +25,13 @@ def search(
         part = questions[begin : begin + length]
         call_polled(
             lib.fe_search,
-            *(problems, records("fe_question", part), records("fe_crossings", crossings[begin:])),
-            *(len(part), horizon, sustained, impatient),
+            problems,
+            records("fe_question", part),
+            records("fe_crossings", crossings[begin:]),
+            len(part),
+            horizon,
+            sustained,
+            impatient,
             horizon=horizon,
         )
 
@@ -44,8 +49,11 @@ def tail_bounds(problems: ProblemBatch, question: Records, steps: Integers) -> R
         part = steps[begin : begin + length]
         call_polled(
             lib.fe_evaluate,
-            *(problems, records("fe_question", question), records("int64_t", part)),
-            *(records("fe_tail_bounds", found[begin:]), len(part)),
+            problems,
+            records("fe_question", question),
+            records("int64_t", part),
+            records("fe_tail_bounds", found[begin:]),
+            len(part),
         )
 
     threads.parallel_map(work, range(0, len(steps), length))

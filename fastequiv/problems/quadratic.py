@@ -292,9 +292,11 @@ class Quadratic:
     def __repr__(self) -> str:
         low, high = self.curvature.min(), self.curvature.max()
         spectrum = f"{low:g}" if low == high else f"{low:g} to {high:g}"
+        unit = "coordinate" if self.size == 1 else "coordinates"
+        noisy = "" if self.noise is None else ", noisy"
         return (
-            f"Quadratic({self.size:,} coordinate{'s' * (self.size > 1)}, curvature {spectrum}, "
-            f"initial loss {self.initial_loss:g}{', noisy' * (self.noise is not None)})"
+            f"Quadratic({self.size:,} {unit}, curvature {spectrum}, "
+            f"initial loss {self.initial_loss:g}{noisy})"
         )
 
 

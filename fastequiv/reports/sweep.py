@@ -20,7 +20,7 @@ _CASES = 4
 def sweep_sections(job: Job, table: pd.DataFrame) -> list[Section]:
     varied = [name for name, axis in job.grid.axes.items() if len(axis.values) > 1]
     pairs = list(combinations(varied, 2))
-    others = " Each point is the median over the other axes." * (len(varied) > 2)
+    others = " Each point is the median over the other axes." if len(varied) > 2 else ""
     if job.predictor_names:
         summary = _verdict_summary(job, table, varied)
         pictures = [
@@ -42,7 +42,7 @@ def sweep_sections(job: Job, table: pd.DataFrame) -> list[Section]:
             for x, y in pairs
         ]
         what, along = "Steps", maps.steps_against
-    band = ": the median, with the 10th to 90th percentile" * (len(varied) > 1)
+    band = ": the median, with the 10th to 90th percentile" if len(varied) > 1 else ""
     lines = [Plot(x, f"{what} against {x}{band}.", partial(along, table, x)) for x in varied]
     sections = [
         Section("Maps", plots=pictures[:_MOST_MAPS]),
@@ -118,7 +118,8 @@ def _deciding_axis(table: pd.DataFrame, verdicts: "pd.Series[Any]", varied: list
             cells, passed = cells.cumsum()[:-1], passed.cumsum()[:-1]
         inside, outside = passed / cells, (holds.sum() - passed) / (len(holds) - cells)
         gains = cells * (len(holds) - cells) * (inside - outside) ** 2
-        if gains[cut := int(gains.argmax())] > best:
+        cut = int(gains.argmax())
+        if gains[cut] > best:
             best = gains[cut]
             side = f"{name} {'<=' if ordered else '='} {_value(values.tolist()[cut])}"
             sentence = (
@@ -165,16 +166,16 @@ def _curves(job: Job, index: int, row: "pd.Series[Any]", ax: Any) -> None:
     problem, (q, target) = job.problem_at(cell), job.goal_at(cell)
     roles = job.roles[::-1]
     ends = [row["t0" if role == "reference" else job.endpoint] for role in roles]
-    plan = job.options_at("optimizer", cell)
+    options = job.options_at("optimizer", cell)
     loss_against_steps(
         problem,
         [job.optimizer_at(role, cell) for role in roles],
         [min(2 * end + 10, 2**62) for end in ends],
         q or target / problem.initial_loss,
         ax,
-        batch_size=plan.batch_size,
-        replicas=plan.replicas,
-        seed=plan.seed,
+        batch_size=options.batch_size,
+        replicas=options.replicas,
+        seed=options.seed,
     )
 
 
@@ -198,7 +199,9 @@ def _set_up(job: Job, table: pd.DataFrame) -> Table:
     rows = {name: str(value) for name, value in fixed.items() if value is not None}
     for name, axis in job.grid.axes.items():
         values = [_value(axis.value(code)) for code in range(min(len(axis.values), 7))]
-        rows[name] = ", ".join(values) + ", ..." * (len(axis.values) > 7)
+        if len(axis.values) > 7:
+            values.append("...")
+        rows[name] = ", ".join(values)
         if axis.numeric and len(axis.values) > 7:
             low, high = table[name].min(), table[name].max()
             rows[name] = f"{len(axis.values):,} values from {low:.4g} to {high:.4g}"

@@ -38,9 +38,14 @@ class Stage:
     steps_needed: int | None  # from `begin`, to come within the tolerance; None if the rate moves
 
     def cells(self) -> tuple[str, ...]:
-        rate = f"{self.first_lr:.3g}" + f" to {self.last_lr:.3g}" * (self.first_lr != self.last_lr)
+        rate = f"{self.first_lr:.3g}"
+        if self.last_lr != self.first_lr:
+            rate += f" to {self.last_lr:.3g}"
         return (
-            *(f"{self.begin:,} to {self.end:,}", rate, f"{self.target:.3g}", f"{self.angle:.3g}"),
+            f"{self.begin:,} to {self.end:,}",
+            rate,
+            f"{self.target:.3g}",
+            f"{self.angle:.3g}",
             "-" if self.error is None else f"{round(self.error, 3) + 0.0:+.1%}",
             "-" if self.error is None else "yes" if self.reached else "no",
             count(self.steps_needed),
@@ -59,7 +64,7 @@ class ScheduleCheck(Tabular):
 
     def table(self) -> Table:
         header = ("steps", "lr", "target", "angle", "off by", "reached", "steps needed")
-        times = f"{self.start:g} times " * (self.start != 1)
+        times = "" if self.start == 1 else f"{self.start:g} times "
         notes = (
             f"Angles are at each stage's end; reached means within {100 * self.within:g}%.",
             f"The norm is taken to start at {times}its equilibrium for the full rate.",

@@ -83,7 +83,8 @@ class Trace(Tabular):
             (name, *(f"{value:.4g}" for value in (self.average(name), getattr(self, name)[-1])))
             for name in self.series
         ]
-        title = f"{self.step[-1]:,} steps{', rescaled,' * self.rescaled} on {self.model}"
+        steps = "steps, rescaled," if self.rescaled else "steps"
+        title = f"{self.step[-1]:,} {steps} on {self.model}"
         return Table(title, ("series", "later half", "last record"), rows)
 
     def to_dict(self) -> dict[str, Any]:

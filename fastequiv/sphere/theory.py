@@ -34,8 +34,9 @@ class Equilibrium(Tabular):
             ("relaxation, steps", f"{self.relaxation_steps:,.0f}"),
         ]
         missing = "unit gradient" if norm_power(self.optimizer) == 4 else "dimension"
-        notes = [f"The norm needs the {missing}."] * (self.norm is None)
-        notes += ["This is at the full rate, before the schedule."] * bool(self.optimizer.schedule)
+        notes = [f"The norm needs the {missing}."] if self.norm is None else []
+        if self.optimizer.schedule:
+            notes.append("This is at the full rate, before the schedule.")
         return Table(f"Equilibrium of {self.optimizer}", ("quantity", "value"), rows, notes)
 
 

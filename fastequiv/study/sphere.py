@@ -28,8 +28,13 @@ DROP, WITHIN = 10, 0.05
 
 def run() -> Section:
     experiments: list[Callable[[], Section]] = [
-        *(_equilibrium, _recovery, _imagenet, _linear_scaling),
-        *(_without_decay, _scale_drops_out, _loss_levels_off),
+        _equilibrium,
+        _recovery,
+        _imagenet,
+        _linear_scaling,
+        _without_decay,
+        _scale_drops_out,
+        _loss_levels_off,
     ]
     parts = threads.parallel_map(lambda experiment: experiment(), experiments)
     return Section(

@@ -120,20 +120,20 @@ class Cells:
     def problem_batches(
         self, role: Role
     ) -> Iterator[tuple[Integers, ProblemBatch, Integers, Floats]]:
-        """Cells whose problems share a stack, their rows in it, and their initial losses."""
+        """Cells whose problems share a batch, their rows in it, and their initial losses."""
         job, like = self.job, self.optimizer(role)
         examples, places = self.distinct(*job.owned["problem"])
         power = like.preconditioning
         if job.family[0] is families.two_directions and not power and examples._all_numbers():
-            stack = examples._two_directions()
-            yield np.arange(len(self)), stack, places, stack.initial_loss[places]
+            batch = examples._two_directions()
+            yield np.arange(len(self)), batch, places, batch.initial_loss[places]
             return
         small: dict[int, list[tuple[Integers, Quadratic]]] = {}
         options = job.options_at(role, self.cell())
         for index, chosen in enumerate(split(places)):
             problem = job.problem_at(examples.cell(index))
             options.check(problem, like)
-            # A problem that gets compressed needs a stack of its own.
+            # A problem that gets compressed needs a batch of its own.
             if problem.size >= COMPRESSIBLE or len(examples) == 1:
                 losses = np.full(len(chosen), problem.initial_loss)
                 yield chosen, problem_batch_for(problem, like), np.zeros_like(chosen), losses
@@ -142,11 +142,11 @@ class Cells:
         for members in small.values():
             cells, problems = zip(*members, strict=True)
             rows = np.repeat(np.arange(len(cells)), [len(chosen) for chosen in cells])
-            stack = ProblemBatch.of(
+            batch = ProblemBatch.of(
                 [one.preconditioned(power) if power else one for one in problems]
             )
             losses = np.array([one.initial_loss for one in problems])
-            yield np.concatenate(cells), stack, rows, losses[rows]
+            yield np.concatenate(cells), batch, rows, losses[rows]
 
     def _all_numbers(self) -> bool:
         return all(self.job.grid.axes[axis].numeric for axis in self.job.owned["problem"])

@@ -37,8 +37,16 @@ Digests = NDArray[np.uint64]
 
 RUN_AXES = ("batch_size", "target", "q")
 _RESULT_COLUMNS = (
-    *("first", "sustained", "status", "sensitive", "floor", "interval_low", "interval_high"),
-    *("endpoint", "t0", "reference_status"),
+    "first",
+    "sustained",
+    "status",
+    "sensitive",
+    "floor",
+    "interval_low",
+    "interval_high",
+    "endpoint",
+    "t0",
+    "reference_status",
 )
 _SHAPING_SETTINGS = ("schedule", "ema", "preconditioner")
 _BUILT_IN_FAMILIES = [getattr(families, name) for name in families.__all__]
@@ -320,8 +328,8 @@ class Job:
         python_for_each |= self.has_users_family and bool(self.owned["problem"])
         self.in_arrays = batched and not python_for_each
         self._largest = max(sizes)
-        share_a_stack = len(sizes) == 1 and self._largest < COMPRESSIBLE
-        self._serial_axes = self.shaping_axes + ([] if share_a_stack else [*self.owned["problem"]])
+        share_a_batch = len(sizes) == 1 and self._largest < COMPRESSIBLE
+        self._serial_axes = self.shaping_axes + ([] if share_a_batch else [*self.owned["problem"]])
         # A run that is stepped by itself watches all its values of q at once.
         self._run_starts = self.grid.run_starts(() if batched else ("q", "target"))
 

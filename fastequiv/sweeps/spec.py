@@ -23,13 +23,30 @@ from fastequiv.sweeps.job import Job
 FORMAT = 1
 _MAX_BYTES = 10**8
 _OPTIONS = (
-    *("target", "endpoint", "methods", "holds", "fails"),
-    *("max_steps", "sustained", "batch_size", "replicas", "seed"),
+    "target",
+    "endpoint",
+    "methods",
+    "holds",
+    "fails",
+    "max_steps",
+    "sustained",
+    "batch_size",
+    "replicas",
+    "seed",
 )
 _KEYS = ("format", "title", "q", "optimizer", "reference", "problem", "over", "points", *_OPTIONS)
 _PROBLEM_KEYS = (
-    *("family", "curvature", "power_law", "log_spaced", "spectrum"),
-    *("x0", "share", "gradient", "optimum", "multiplicity", "noise"),
+    "family",
+    "curvature",
+    "power_law",
+    "log_spaced",
+    "spectrum",
+    "x0",
+    "share",
+    "gradient",
+    "optimum",
+    "multiplicity",
+    "noise",
     *(name for name in inspect.signature(described_problem).parameters if name != "given"),
 )
 

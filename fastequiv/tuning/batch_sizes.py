@@ -123,7 +123,7 @@ def tune_batch_sizes(
 def _label(optimizer: Optimizer) -> str:
     """The optimizer without the values that tuning replaces."""
     label = optimizer.described(without=("lr", "momentum"))
-    return label + " with momentum" * bool(optimizer.arguments.get("momentum"))
+    return f"{label} with momentum" if optimizer.arguments.get("momentum") else label
 
 
 def _critical(best: pd.DataFrame) -> float | None:
