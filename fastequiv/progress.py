@@ -47,7 +47,7 @@ def refresh() -> None:
 
 @contextmanager
 def blocking(is_long: bool) -> Iterator[None]:
-    """For one call into a library, during which the bar cannot move: a long one is shown at once."""
+    """For a call into a library, during which the bar cannot move: a long one is shown at once."""
     with Bar("steps"):
         if is_long and (bar := _outermost.get()):
             bar.draw()
