@@ -72,6 +72,10 @@ def integer(name: str, value: Any, low: int, high: int) -> int:
     return int(value)
 
 
+def seed(name: str, value: Any) -> int:
+    return integer(name, value, 0, 2**63 - 1)
+
+
 def flag(name: str, value: Any) -> bool:
     if not isinstance(value, int | np.bool_ | np.integer) or value not in (0, 1):
         raise InputError(f"{name} must be True or False, got {shown(value)}")

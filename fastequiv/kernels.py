@@ -155,19 +155,15 @@ def run_batch(
     checks.numbers("x0", x0.ravel(), FINITE)
     curvature, x0 = np.broadcast_arrays(curvature, x0)
     losses = coordinate_losses(curvature, x0, None).sum(axis=1)
-    problem_batch = ProblemBatch(
-        curvature, x0, checks.numbers("the initial loss", losses, INITIAL_LOSS)
-    )
+    problems = ProblemBatch(curvature, x0, checks.numbers("the initial loss", losses, INITIAL_LOSS))
     fractions = np.full(runs, checks.number("q", q, FRACTION))
     check_reachable(fractions, losses)
-    options = RunOptions(checks.integer("max_steps", max_steps, 0, most_steps(problem_batch.size)))
-    problems = np.arange(runs) % len(losses)
+    options = RunOptions(checks.integer("max_steps", max_steps, 0, most_steps(problems.size)))
+    rows = np.arange(runs) % len(losses)
     settings_rows = np.broadcast_to(settings.view(SETTINGS)[:, 0], runs)
     found = np.empty((4, runs), np.int64)
     for chosen, optimizer, columns in _by_rule(settings_rows):
-        batch = Batch(
-            problem_batch, optimizer, options, fractions[chosen], problems[chosen], columns
-        )
+        batch = Batch(problems, optimizer, options, fractions[chosen], rows[chosen], columns)
         outcomes = answer(batch)
         for row, name in enumerate(("first", "sustained", "status")):
             found[row, chosen] = outcomes[name]

@@ -39,7 +39,7 @@ class RunOptions:
             "sustained": checks.flag("sustained", self.sustained),
             "method": checks.choice("method", self.method, ("auto", "step", "skip")),
             "replicas": checks.integer("replicas", self.replicas, 2, 1024),
-            "seed": checks.integer("seed", self.seed, 0, 2**63 - 1),
+            "seed": checks.seed("seed", self.seed),
         }
         if self.max_steps is not None:
             checked["max_steps"] = checks.integer("max_steps", self.max_steps, 0, LAST_STEP)

@@ -21,7 +21,6 @@ INITIAL_LOSS = Interval(1e-100, 1e100)
 # Where the coordinates came from. Adaptive optimizers make sense in the original ones only.
 Basis = Literal["original", "eigenvectors", "fitted"]
 Start = ArrayLike | Literal["normal"]
-MAX_SEED = 2**63 - 1
 
 
 @dataclass(frozen=True, init=False, repr=False, eq=False)
@@ -322,7 +321,7 @@ def start_for_shares(
 
 
 def _starting_point(x0: Start, seed: int, size: int) -> Floats:
-    seed = checks.integer("seed", seed, 0, MAX_SEED)
+    seed = checks.seed("seed", seed)
     if not isinstance(x0, str):
         if seed:
             raise InputError(f"seed={seed} picks a random start, so it needs x0='normal'")

@@ -7,7 +7,6 @@ import numpy as np
 from fastequiv import checks
 from fastequiv.checks import Floats, InputError
 from fastequiv.problems import Quadratic
-from fastequiv.problems.quadratic import MAX_SEED
 
 
 def described_problem(
@@ -51,7 +50,7 @@ def start_seed(x0_seed: Any, x0: Any) -> int:
     """A description calls it `x0_seed`, since its `seed` is that of sampled noise."""
     if not isinstance(x0, str):
         raise InputError("x0_seed picks a random start, so it needs x0 to be 'normal'")
-    return checks.integer("x0_seed", x0_seed, 0, MAX_SEED)
+    return checks.seed("x0_seed", x0_seed)
 
 
 def _one_of(

@@ -5,6 +5,7 @@ from functools import partial
 from typing import Any
 
 from fastequiv.comparison import Comparison
+from fastequiv.counts import LAST_STEP
 from fastequiv.display import Plot, Section, count, percent
 from fastequiv.plots import loss_against_steps, loss_against_time
 
@@ -14,7 +15,9 @@ _WITHOUT_AN_ENDPOINT = 10_000  # steps to draw
 def curves_of(result: Comparison, plot: Callable[..., object]) -> Callable[[Any], object]:
     """Draws both runs until well past their endpoints."""
     runs = result.reference_run, result.run
-    lengths = [min(3 * (r.sustained or r.first or _WITHOUT_AN_ENDPOINT) + 10, 2**62) for r in runs]
+    lengths = [
+        min(3 * (r.sustained or r.first or _WITHOUT_AN_ENDPOINT) + 10, LAST_STEP) for r in runs
+    ]
     pair = result.reference, result.optimizer
     return partial(plot, result.problem, pair, lengths, result.q, batch_size=result.batch_size)
 

@@ -7,6 +7,7 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
+from fastequiv.counts import LAST_STEP
 from fastequiv.display import Plot, Section, Table, count, percent
 from fastequiv.plots import maps
 from fastequiv.plots.curves import loss_against_steps
@@ -170,7 +171,7 @@ def _curves(job: Job, index: int, row: "pd.Series[Any]", ax: Any) -> None:
     loss_against_steps(
         problem,
         [job.optimizer_at(role, cell) for role in roles],
-        [min(2 * end + 10, 2**62) for end in ends],
+        [min(2 * end + 10, LAST_STEP) for end in ends],
         q or target / problem.initial_loss,
         ax,
         batch_size=options.batch_size,

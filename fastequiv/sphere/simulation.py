@@ -126,7 +126,7 @@ def simulate(
     if steps % stride or every % stride:
         raise InputError(f"stride must divide steps and every, got {stride}, {steps} and {every}")
     exponent = 1 / norm_power(optimizer) if checks.flag("rescale", rescale) else 0.0
-    key = checks.integer("seed", seed, 0, 2**63 - 1)
+    key = checks.seed("seed", seed)
 
     drawn = np.empty((2, model.dimension))
     lib.fe_normals(key, 0, doubles(drawn), drawn.size)
