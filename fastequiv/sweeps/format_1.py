@@ -12,6 +12,7 @@ import numpy as np
 
 from fastequiv import progress
 from fastequiv.checks import InputError
+from fastequiv.endpoints import OBTAINED_BY
 from fastequiv.engine import Records
 from fastequiv.sweeps.grid import groups
 from fastequiv.sweeps.identity import question_of
@@ -54,8 +55,16 @@ def _whole_chunks(path: Path, length: int, job: Job) -> Iterator[tuple[int, Reco
             chunk = np.load(path / "chunks" / f"{index}.npy")
         except (FileNotFoundError, ValueError, EOFError):
             continue
-        if (chunk.dtype, chunk.shape) == (record_type(job), (min(length, job.grid.size - begin),)):
-            yield begin, chunk
+        names = _names_kept(job)
+        if (chunk.dtype.names, chunk.shape) == (names, (min(length, job.grid.size - begin),)):
+            # Format 1 has no column for the method, since every coordinate was stepped.
+            records = np.full(len(chunk), OBTAINED_BY.index("step")).astype(record_type(job))
+            records[list(names)] = chunk
+            yield begin, records
+
+
+def _names_kept(job: Job) -> tuple[str, ...]:
+    return tuple(name for name in record_type(job).names or () if name != "method")
 
 
 def _runs_users_code(manifest: dict[str, Any]) -> bool:
@@ -73,6 +82,7 @@ def _come_out_the_same(job: Job, chunks: list[tuple[int, Records]]) -> bool:
         for cells in groups(codes, axes, len(chunk)):
             longest = int(cells[chunk["first"][cells].argmax()])
             again = compute_chunk(job, begin + longest, begin + longest + 1)
-            if again.tobytes() != chunk[longest : longest + 1].tobytes():
+            kept = chunk[longest : longest + 1]
+            if any(again[name].tobytes() != kept[name].tobytes() for name in _names_kept(job)):
                 return False
     return True

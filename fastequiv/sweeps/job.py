@@ -357,4 +357,7 @@ class Job:
             for one in stepped
         ):
             return lanes * cores
-        return self.after(position, cores if self._largest < FILLS_THE_CORES else 1) - position
+        return (
+            self.after(position, cores if self._largest < FILLS_THE_CORES or self.compresses else 1)
+            - position
+        )

@@ -7,7 +7,7 @@ import pandas as pd
 
 from fastequiv import counts, predictors
 from fastequiv.checks import Integers
-from fastequiv.endpoints import Status
+from fastequiv.endpoints import OBTAINED_BY, Status
 from fastequiv.engine import STATUSES, Records
 from fastequiv.sweeps.cells import Cells, run_cells
 from fastequiv.sweeps.job import Job
@@ -22,6 +22,8 @@ def record_type(job: Job) -> np.dtype[Any]:
         fields += [("floor", "<f8")]
     if job.sampled:
         fields += [("low", "<i8"), ("high", "<i8")]
+    if job.compresses and "method" not in job.grid.axes:
+        fields += [("method", "i1")]
     if job.reference is not None:
         fields += [("t0", "<i8"), ("reference_status", "i1"), ("trusted", "?")]
     return np.dtype(fields + [(name, "<i8") for name in job.predictor_names])
@@ -33,7 +35,7 @@ def compute_chunk(job: Job, begin: int, end: int) -> Records:
     chunk = np.empty(len(cells), record_type(job))
     for chosen, alike in cells.alike():
         runs, q = run_cells(alike, "optimizer")
-        columns = {name: runs[name] for name in ("first", "sustained", "status")}
+        columns = {name: runs[name] for name in ("first", "sustained", "status", "method")}
         columns["low"], columns["high"] = runs.interval(job.endpoint).T
         columns["sensitive"] = runs["first_sensitive"] | runs["sustained_sensitive"]
         columns["floor"] = np.where(runs.has_status(Status.NEVER), runs["floor"], np.nan)
@@ -79,6 +81,7 @@ class Results:
         table |= {"status": _named(found["status"], STATUSES), "sensitive": found["sensitive"]}
         table |= {name: found[name] for name in ("floor",) if name in found}
         table |= {f"interval_{end}": _counts(found[end]) for end in ("low", "high") if end in found}
+        table |= {name: _named(found[name], OBTAINED_BY) for name in ("method",) if name in found}
         if job.reference is not None:
             table["endpoint"] = _named(np.zeros(job.grid.size, np.int8), (job.endpoint,))
             table["t0"] = _counts(found["t0"])

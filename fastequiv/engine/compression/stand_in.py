@@ -85,7 +85,8 @@ class StandIn:
         self._ends, self._lead = _stretches(last_step), 1.0 if is_linear else _LEAD
         self._ahead: deque[Estimate] = deque()
         self._finer: list[Nodes] = []
-        self._replaced: set[Box] = set()
+        self._replaced: set[Box] = set()  # for good
+        self._split: set[Box] = set()  # at all, so that their parts are at hand
         self._swings: list[tuple[int, float]] = []
 
     def advance(self) -> Estimate:
@@ -174,12 +175,13 @@ class StandIn:
         errors = _SAFETY * np.cumsum([report.error for report in reports])
         cut = min(int(np.searchsorted(errors, goal / 2, "right")), len(reports) - 1)
         removed = [report.box for report in reports[cut:]]
-        members = sum(len(box.members) for box in removed)
+        members = sum(len(box.members) for box in removed if box not in self._split)
         stepped = 5 * sum(box.weights.size for box in removed)
         if not self.budget.spend(
             costs.OF_A_MEMBER * members + stepped * estimate.end, estimate.end
         ):
             return None
+        self._split.update(removed)
         added = [box for one in reports[cut:] for box in self.tree.split(one.box, one.worst_axis)]
         before = estimate.ratios.copy()
         nodes = self._replace(estimate, added, removed)
