@@ -21,6 +21,7 @@ from fastequiv.verdicts import Verdict
 
 if TYPE_CHECKING:
     from fastequiv import kernels, plots, sphere
+    from fastequiv.loss_log import LossLog
     from fastequiv.predictors.fit.fit import Fit, fit_loss_curve
     from fastequiv.predictors.fit.forecast import Forecast
     from fastequiv.readers.logs import read_loss_log
@@ -43,6 +44,7 @@ __all__ = [
     "Forecast",
     "InputError",
     "Lion",
+    "LossLog",
     "Optimizer",
     "Quadratic",
     "RMSprop",
@@ -82,6 +84,7 @@ _LAZY_MODULES = ("kernels", "plots", "sphere")
 _LAZY_NAMES = {
     "Forecast": "predictors.fit.forecast",
     **dict.fromkeys(("Fit", "fit_loss_curve"), "predictors.fit.fit"),
+    "LossLog": "loss_log",
     "from_torch": "readers.torch_settings",
     "read_loss_log": "readers.logs",
     "read_spectrum": "readers.spectra",

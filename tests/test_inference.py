@@ -1,5 +1,7 @@
 """The curvature and fit predictors."""
 
+import re
+
 import numpy as np
 import pytest
 from hypothesis import assume, given, settings
@@ -110,7 +112,7 @@ def test_the_range_contains_the_truth(noise, every, floor, widest):
         losses = fe.loss_curve(problem, PLAIN, t0 + every)[::every] + floor
         losses *= rng.normal(1, noise, len(losses))
         fit = fe.fit_loss_curve(losses, PLAIN, every=every)
-        forecast = fit.predict(HEAVY, (q + floor) / (1 + floor))
+        forecast = fit.predict(HEAVY, target=q + floor)
         if forecast.refusal is None:
             inside += forecast.low <= truth <= forecast.high
             widths.append((forecast.high - forecast.low) / truth)
@@ -182,6 +184,16 @@ def test_a_log_that_starts_late_measures_q_from_its_first_row():
     assert "starts at step 50" in forecast.notes[0]
 
 
+@pytest.mark.parametrize("floor", [0, 0.5, "fit"])
+def test_q_is_a_fraction_of_the_first_loss_as_it_was_logged(floor):
+    losses = (3 * CURVE + 1) * np.random.default_rng(0).normal(1, 0.1, len(CURVE))
+    fit = fe.fit_loss_curve(losses, PLAIN, floor=floor)
+    forecast = fit.predict(HEAVY, 0.59)
+    assert forecast.target == pytest.approx(fit.floor + 0.59 * (losses[0] - fit.floor))
+    by_target = fit.predict(HEAVY, target=forecast.target)
+    assert (by_target.steps, by_target.q) == (forecast.steps, pytest.approx(0.59))
+
+
 def test_the_default_goal_is_where_the_log_ends():
     forecast = fe.fit_loss_curve(CURVE, PLAIN).predict(HEAVY)
     assert (forecast.t0, forecast.q) == (2000, pytest.approx(CURVE[-1], rel=1e-3))
@@ -237,6 +249,8 @@ def test_curves_of_other_shapes_are_refused(losses, noise):
     losses = losses * np.random.default_rng(0).normal(1, noise, len(losses))
     forecast = fe.fit_loss_curve(losses, PLAIN).predict(HEAVY, 0.5)
     assert (forecast.steps, "not that of" in forecast.refusal) == (None, True)
+    misfit, explained = map(float, re.findall(r"([\d.]+)%", forecast.refusal))
+    assert misfit > explained
     with pytest.raises(fe.InputError, match="not that of"):
         fe.Quadratic.from_loss_curve(losses, PLAIN)
 

@@ -71,12 +71,9 @@ def test_trainer_state_holds_means_since_the_row_before(saved, every):
     )
 
 
-@pytest.mark.parametrize(
-    ("name", "cause"), [("events.out.tfevents.17.host", "as CSV"), ("run.xlsx", "workbook")]
-)
-def test_binary_exports_are_named(saved, name, cause):
-    with pytest.raises(fe.InputError, match=cause):
-        fe.read_loss_log(saved(b"\0\1", name))
+def test_a_workbook_is_named(saved):
+    with pytest.raises(fe.InputError, match="workbook"):
+        fe.read_loss_log(saved(b"\0\1", "run.xlsx"))
 
 
 COLUMNS = {
@@ -99,11 +96,9 @@ def test_logs_without_steps(saved, name):
 @pytest.mark.parametrize(
     ("content", "cause"),
     [
-        ("step,train_loss,val_loss\n0,2,3\n1,1,2\n", "any of 'train_loss', 'val_loss'"),
+        ("step,box_loss,cls_loss\n0,2,3\n1,1,2\n", "any of 'box_loss', 'cls_loss'"),
         (PLAIN_CSV.encode("utf-16"), "UTF-16"),
         (PLAIN_CSV.replace("1.25", "#DIV/0!"), "line 3, column 'loss': '#DIV/0!'"),
-        (PLAIN_CSV.replace("2.5", "NaN"), "line 2.*not a finite number"),
-        (PLAIN_CSV + "500,1.3\n", "line 5.*resumed"),
         (PLAIN_CSV.replace(".", ","), "line 2 has 3 cells"),
         ("step;loss\n0;2,500\n1;1,250\n", "decimals or thousands"),
         ("2,5\n1,25\n", "decimal comma"),
@@ -252,15 +247,16 @@ def test_any_text_gives_finite_numbers_or_one_line(tmp_path_factory, text):
 
 
 HEAVY = "--lr", 0.1, "--momentum", 0.9
+FIT = "--reference-lr", 0.1, *HEAVY
 
 
 def test_the_fit_command(saved, tmp_path, cli):
     problem = fe.Quadratic.from_shares([0.001, 0.5], [0.02, 0.98])
     log, plot = saved(fe.loss_curve(problem, fe.SGD(0.1), 4000), "log.npy"), tmp_path / "fit.png"
-    status, text, _ = cli("fit", log, *HEAVY, "--q", 0.01, "--json", "--plot", plot)
+    status, text, _ = cli("fit", log, *FIT, "--q", 0.01, "--json", "--plot", plot)
     assert (status, json.loads(text)["t0"], json.loads(text)["steps"]) == (0, 3466, 353)
     assert plot.read_bytes().startswith(b"\x89PNG")
-    status, text, _ = cli("fit", log, *HEAVY, "--q", 0.001, "--report", tmp_path / "fit.html")
+    status, text, _ = cli("fit", log, *FIT, "--q", 0.001, "--report", tmp_path / "fit.html")
     assert (status, "beyond what the log shows" in text) == (0, True)
 
 
@@ -268,11 +264,11 @@ def test_the_fit_command_draws_a_plot_by_default(saved, tmp_path, cli, monkeypat
     monkeypatch.chdir(tmp_path)
     log = saved(PLAIN_CSV, "run.csv")
     for option in ("--no-plot", "--json"):
-        assert cli("fit", log, *HEAVY, option)[0] == 0
+        assert cli("fit", log, *FIT, option)[0] == 0
     assert not list(tmp_path.glob("*.png"))
-    assert "run-fit.png" in cli("fit", log, *HEAVY)[1]
+    assert "run-fit.png" in cli("fit", log, *FIT)[1]
     assert (tmp_path / "run-fit.png").read_bytes().startswith(b"\x89PNG")
-    status, _, error = cli("fit", log, *HEAVY, "--floor", "auto")
+    status, _, error = cli("fit", log, *FIT, "--floor", "auto")
     assert (status, "neither a loss nor" in error) == (2, True)
 
 

@@ -1,14 +1,18 @@
+import re
 from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
 import click
 
+from fastequiv.checks import InputError
 from fastequiv.cli import options, output
 from fastequiv.display import Plot, Section
 from fastequiv.endpoints import Endpoint
+from fastequiv.loss_log import LossLog
 from fastequiv.optimizers import Optimizer
-from fastequiv.predictors.fit.fit import fit_loss_curve
+from fastequiv.optimizers.notation import parse_optimizer
+from fastequiv.predictors.fit.fit import constant_rate, fit_loss_curve
 from fastequiv.readers.logs import read_loss_log
 
 
@@ -19,13 +23,50 @@ def _floor(text: str) -> float | str:
         raise click.BadParameter(f"{text!r} is neither a loss nor the word fit") from None
 
 
+def _states_a_rate(written: str | None) -> bool:
+    """As in `SGD(0.1)` or `SGD(momentum=0.9, lr=0.1)`."""
+    return bool(re.search(r"\(\s*[-+.\d]|\blr\s*=", written or ""))
+
+
+def _with_rates(
+    log: LossLog, reference: str, reference_lr: float | None, optimizer: Optimizer
+) -> tuple[Optimizer, Optimizer]:
+    """The log's rate is stated or logged. The new optimizer keeps it, unless it has its own."""
+    typed = click.get_current_context().params
+    has_own_rate = typed["lr"] is not None or _states_a_rate(typed["optimizer"])
+    if reference_lr is None and not _states_a_rate(reference):
+        reference_lr = constant_rate(log)
+        if reference_lr is None:
+            raise InputError(
+                "the log does not hold its learning rate: give it as --reference-lr"
+                + (" (--lr is the new optimizer's)" if has_own_rate else "")
+            )
+    changes: dict[str, Any] = {} if reference_lr is None else {"lr": reference_lr}
+    logged = parse_optimizer(reference, **changes)
+    return logged, optimizer if has_own_rate else optimizer.replace(lr=logged.arguments["lr"])
+
+
 @click.command()
-@click.argument("log", type=options.FILE)
-@click.option("--column", help="The column of losses, if there are several.")
+@click.argument("log", type=click.Path(path_type=Path))
+@click.option("--column", help="The column of losses.  [default: the training loss]")
 @click.option("--step-column", help="The column of steps, if it has an unusual name.")
-@click.option("--every", type=options.COUNT, help="Updates between rows, or in a logged step.")
+@click.option("--rate-column", help="The column of learning rates, likewise.")
+@click.option(
+    "--every", type=options.COUNT, help="Updates in an epoch, in a logged step or between rows."
+)
+@click.option(
+    "--averaged/--not-averaged",
+    default=None,
+    help="Whether each loss is a mean since the row before.  [default: as its writer does]",
+)
 @options.optimizer
-@options.reference
+@click.option(
+    "--reference",
+    metavar="NAME",
+    default="SGD",
+    help="The optimizer that wrote the log, written like --optimizer.  [default: SGD]",
+)
+@click.option("--reference-lr", type=float, help="Its learning rate, unless the log holds it.")
 @click.option("--q", type=float, help="The fraction of the first loss to reach.")
 @click.option("--target", type=float, help="Instead: the loss to reach.  [default: the log's last]")
 @click.option(
@@ -44,9 +85,12 @@ def fit(
     log: Path,
     column: str | None,
     step_column: str | None,
+    rate_column: str | None,
     every: int | None,
+    averaged: bool | None,
     optimizer: Optimizer,
-    reference: Optimizer,
+    reference: str,
+    reference_lr: float | None,
     q: float | None,
     target: float | None,
     floor: Any,
@@ -58,29 +102,36 @@ def fit(
 ) -> None:
     """Predict an optimizer's steps from the reference's loss log.
 
-    LOG is CSV, text, JSON or NumPy. Both optimizers are SGD at a constant rate. If the log does
-    not support a prediction, this says why. A plot shows the log, its fit and the predicted curve.
+    LOG is CSV, JSON, NumPy, printed output, a file of TensorBoard or MLflow, or a run's folder.
+    Both optimizers are SGD at a constant rate; without --lr, the new one keeps the log's. If the
+    log does not support a prediction, this says why. A plot shows the log, its fit and the
+    predicted curve.
 
     \b
     fastequiv fit loss.csv --reference-lr 0.1 --lr 0.1 --momentum 0.9
     fastequiv fit metrics.csv --column train_loss --reference 'SGD(0.1, 0.9)' --lr 0.3 --q 0.05
     """
     if not (plot or no_plot or report or as_json):
-        plot = Path(f"{log.stem}-fit.png")
+        plot = Path(f"{log.absolute().stem}-fit.png")
     output.check_outputs(plot, report)
-    logged = read_loss_log(log, column, step_column=step_column, every=every)
-    fitted = fit_loss_curve(logged.losses, reference, steps=logged.steps, floor=floor)
-    forecast = fitted.predict(optimizer, q, target=target, endpoint=endpoint)
-    forecast = replace(forecast, notes=(*forecast.notes, *logged.notes))
-    source = (
-        f"{len(logged.steps):,} losses in column {logged.column!r}, "
-        f"from step {logged.steps[0]:,} to {logged.steps[-1]:,}"
+    logged = read_loss_log(
+        log,
+        column,
+        step_column=step_column,
+        rate_column=rate_column,
+        every=every,
+        averaged=averaged,
     )
+    if not as_json:
+        click.echo(f"{logged}\n")
+    writer, optimizer = _with_rates(logged, reference, reference_lr, optimizer)
+    fitted = fit_loss_curve(logged, writer, floor=floor)
+    forecast = fitted.predict(optimizer, q, target=target, endpoint=endpoint)
     if as_json:
         output.print_json({**forecast.to_dict(), "column": logged.column, "fit": fitted.to_dict()})
     else:
-        click.echo(f"Read {source}.\n")
-        output.print_table(forecast.table())
+        unsaid = tuple(note for note in forecast.notes if note not in logged.notes)
+        output.print_table(replace(forecast, notes=unsaid).table())
     if plot or report:
         from fastequiv.plots import fitted_curve
 
@@ -90,5 +141,5 @@ def fit(
             output.write_plot(plot, plots)
             click.echo(f"\nThe plot is in {plot}.", err=as_json)
         if report:
-            section = Section(source, (), [forecast.table(), fitted.table()], plots)
+            section = Section(logged.extent, (), [forecast.table(), fitted.table()], plots)
             output.write_report(report, f"{optimizer}, predicted from {log.name}", [section])

@@ -4,12 +4,17 @@ import re
 import unicodedata
 from collections.abc import Sequence
 from dataclasses import dataclass
+from functools import cached_property
 from typing import Any
 
 import numpy as np
 
-from fastequiv.checks import Floats, InputError, shown
+from fastequiv.checks import Floats, InputError, Integers, shown
+from fastequiv.counts import LAST_STEP
 
+MISSING = ("", "NA", "N/A", "n/a", "None", "null", "-")
+
+_SAMPLE = 20
 _TIDY = str.maketrans({"−": "-", "’": " ", "'": " "})
 _NUMBER = re.compile(
     r"[-+]?([.,]?\d[\d., ]*(e[-+]?\d+)?|nan|inf|infinity|#?n/a|#[\w/]+[!?])", re.IGNORECASE
@@ -31,42 +36,89 @@ def is_number(cell: str) -> bool:
     return bool(_NUMBER.fullmatch(_tidy(cell)))
 
 
-@dataclass(frozen=True)
+@dataclass(frozen=True, eq=False)
 class Column:
     name: str
-    cells: Sequence[Any]  # text or numbers; "" or None where there is none
+    cells: Sequence[Any] | np.ndarray  # text or numbers; None or one of MISSING where there is none
     lines: Sequence[int] | None = None  # in a text file
     semicolons: bool = False  # such files come from places where 1.000 may be a thousand
+    gaps: np.ndarray | None = None  # the rows without a value, if the cells do not show them
+
+    def line(self, row: int) -> str:
+        return f"entry {row + 1:,}" if self.lines is None else f"line {self.lines[row]:,}"
 
     def place(self, row: int) -> str:
-        where = f"entry {row + 1:,}" if self.lines is None else f"line {self.lines[row]:,}"
-        return f"{where}, column {self.name!r}"
+        return f"{self.line(row)}, column {self.name!r}"
 
+    @cached_property
     def filled(self) -> np.ndarray:
+        if self.gaps is not None:
+            return ~self.gaps
         if isinstance(self.cells, np.ndarray):
             return np.ones(len(self.cells), bool)
-        return np.array([cell is not None and cell != "" for cell in self.cells], bool)
+        return np.array([cell is not None and cell not in MISSING for cell in self.cells], bool)
+
+    @cached_property
+    def _first_rows(self) -> Integers:
+        start = self.filled[:_SAMPLE]
+        return np.flatnonzero(start if start.all() else self.filled)[:_SAMPLE]
+
+    def cells_in(self, rows: Integers) -> list[Any]:
+        if isinstance(self.cells, np.ndarray):
+            return self.cells[rows].tolist()  # type: ignore[no-any-return]
+        return [self.cells[row] for row in rows.tolist()]
+
+    def first_texts(self) -> list[str]:
+        return list(map(str, self.cells_in(self._first_rows)))
+
+    def first_number(self) -> float:
+        return float(self.numbers(self._first_rows, finite=False)[0])
 
     def is_numeric(self) -> bool:
-        rows = np.flatnonzero(self.filled())[:20]
-        return any(is_number(str(self.cells[row])) for row in rows)
+        return any(map(is_number, self.first_texts()))
 
-    def numbers(self, rows: np.ndarray, whole: bool = False) -> Floats:
-        """The finite numbers in these rows. Among `whole` ones, a comma can only group digits."""
-        if isinstance(self.cells, np.ndarray):
-            values = self.cells[rows].astype(np.float64)
-        else:
-            texts = [str(self.cells[row]) for row in rows.tolist()]
-            try:
-                values = np.array(self._ungrouped(texts) if whole else texts, np.float64)
-            except ValueError:
-                values = self._as_typed(texts, rows, whole)
-        wrong = ~np.isfinite(values) | (whole & ((values != np.floor(values)) | (values < 0)))
-        if wrong.any():
-            row = rows[wrong.argmax()]
-            wanted = "a count" if whole else "a finite number"
-            raise InputError(f"{self.place(row)}: {shown(self.cells[row])} is not {wanted}")
+    def is_whole(self) -> bool:
+        """Whether it begins with counts."""
+        try:
+            return len(self.counts(self._first_rows)) > 0
+        except InputError:
+            return False
+
+    def may_group_by_points(self) -> bool:
+        pointed = [text for text in self.first_texts() if "." in text]
+        return self.semicolons and all(map(_GROUPED["."].fullmatch, pointed))
+
+    def numbers(self, rows: Integers, finite: bool = True) -> Floats:
+        """The numbers in these rows, which must rise."""
+        values = self._parsed(rows, whole=False).astype(np.float64, copy=False)
+        if finite:
+            self._check(rows, np.isfinite(values), "a finite number")
         return values
+
+    def counts(self, rows: Integers) -> Integers:
+        """The same for whole numbers, in which a comma can only group digits."""
+        values = self._parsed(rows, whole=True)
+        right = (values >= 0) & (values <= LAST_STEP)
+        if values.dtype.kind == "f":
+            right &= values == np.floor(values)
+        self._check(rows, right, "a count")
+        return values.astype(np.int64, copy=False)
+
+    def _check(self, rows: Integers, right: np.ndarray, wanted: str) -> None:
+        if not right.all():
+            row = rows[right.argmin()]
+            raise InputError(f"{self.place(row)}: {shown(self.cells[row])} is not {wanted}")
+
+    def _parsed(self, rows: Integers, whole: bool) -> np.ndarray:
+        if isinstance(self.cells, np.ndarray) and self.cells.dtype.kind in "iuf":
+            is_all = len(rows) == len(self.cells) and self.filled.all()
+            values = self.cells if is_all else self.cells[rows]
+            return values.astype(np.float64, copy=False) if values.dtype.kind == "f" else values
+        texts = list(map(str, self.cells_in(rows)))
+        try:
+            return np.array(self._ungrouped(texts) if whole else texts, np.float64)
+        except ValueError:
+            return self._as_typed(texts, rows, whole)
 
     def _ungrouped(self, texts: list[str]) -> list[str]:
         if self.semicolons and all(_GROUPED["."].fullmatch(t) for t in texts if "." in t):

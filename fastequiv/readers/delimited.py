@@ -20,8 +20,7 @@ def columns_of(text: str) -> list[Column]:
     comments = {
         at + 1: mark.end() for at, line in enumerate(lines) if (mark := _COMMENT.match(line))
     }
-    body = [line.strip(" ") for at, line in enumerate(lines, 1) if at not in comments]
-    delimiter = _delimiter([line for line in body if line.strip(" \t,;")])
+    delimiter = delimiter_of(lines)
     for number, end in comments.items():
         lines[number - 1] = lines[number - 1][end:]
     numbers, rows = _rows(lines, delimiter)
@@ -54,8 +53,9 @@ def columns_of(text: str) -> list[Column]:
     ]
 
 
-def _delimiter(body: list[str]) -> str | None:
+def delimiter_of(lines: list[str]) -> str | None:
     """None for a single column."""
+    body = [line.strip(" ") for line in lines if line.strip(" \t,;") and not _COMMENT.match(line)]
     sample = [re.sub(r'"[^"]*"', "0", line) for line in body[-_SAMPLE:]]
     sample = [line for line in sample if re.search(r"\d", line)]
     for mark in "\t;|, ":

@@ -22,60 +22,84 @@ PathLike = str | os.PathLike[str]
 MAX_TEXT = 5 * 10**8  # bytes
 MAX_ARRAYS = 2 * 10**9
 _PICKLES = (".pkl", ".pickle", ".pt", ".pth", ".joblib")
+_ARRAYS = (".npy", ".npz")
+_WORKBOOKS = (".xls", ".xlsx", ".ods")
 
 
 @contextmanager
-def contents(path: PathLike) -> Iterator[Any]:
-    """An array, a dict of arrays, parsed JSON, or a tuple of Columns. An InputError in the block
-    gains the file's name."""
+def blamed_on(path: PathLike, folders: bool = False) -> Iterator[Path]:
+    """The path, which exists. An InputError in the block gains its name."""
     if not isinstance(path, str | os.PathLike):
         raise InputError(f"path must name a file, got {checks.shown(path)}")
     file = Path(path)
-    if not file.is_file():
+    if not file.is_file() and not (folders and file.is_dir()):
         raise InputError(f"there is no file {file}")
     try:
-        yield _read(file)
+        yield file
     except InputError as error:
         raise InputError(f"{file}: {error}") from None
 
 
-def _check_size(size: int, most: int) -> None:
+@contextmanager
+def contents(path: PathLike) -> Iterator[Any]:
+    """An array, a dict of arrays, parsed JSON, or a tuple of Columns, within `blamed_on`."""
+    with blamed_on(path) as file:
+        yield _read_text(file) if is_text(file) else read_binary(file)
+
+
+def check_size(size: int, most: int) -> None:
     if size > most:
         raise InputError(f"it holds {size:,} bytes, and at most {most:,} can be read")
 
 
-def _read(file: Path) -> Any:
-    suffix = file.suffix.lower()
-    if suffix in _PICKLES:
-        raise InputError("a pickle can run code, so it is never opened; use numpy.save or CSV")
-    if suffix in (".npy", ".npz"):
-        return _arrays(file)
-    if ".tfevents." in file.name:
-        raise InputError("it is a TensorBoard event file; download the scalar there as CSV")
-    if suffix in (".xls", ".xlsx", ".ods"):
-        raise InputError("it is a workbook; save the sheet as 'CSV UTF-8'")
-    _check_size(file.stat().st_size, MAX_TEXT)
-    text = file.read_text(encoding="utf-8-sig", errors="replace")
+def is_text(file: Path) -> bool:
+    return file.suffix.lower() not in _PICKLES + _ARRAYS + _WORKBOOKS
+
+
+def text_of(file: Path, characters: int = -1) -> str:
+    """All of it, or its start."""
+    with file.open(encoding="utf-8-sig", errors="replace") as stream:
+        text = stream.read(characters)
     if "\0" in text:
         raise InputError("it is UTF-16 or binary, not UTF-8 text; save it as 'CSV UTF-8'")
-    if suffix not in (".json", ".jsonl") and not text.lstrip().startswith(("[", "{")):
-        return tuple(columns_of(text))
+    return text
+
+
+def may_be_json(file: Path, text: str) -> bool:
+    return file.suffix.lower() in (".json", ".jsonl") or text.lstrip().startswith(("[", "{"))
+
+
+def parsed_json(text: str) -> Any:
     try:
-        if suffix == ".jsonl":
-            return [json.loads(line) for line in text.split("\n") if line.strip()]
         return json.loads(text)
     except (ValueError, RecursionError) as error:
         raise InputError(f"it is not valid JSON: {error}") from None
 
 
+def _read_text(file: Path) -> Any:
+    check_size(file.stat().st_size, MAX_TEXT)
+    text = text_of(file)
+    if file.suffix.lower() == ".jsonl":
+        return [parsed_json(line) for line in text.split("\n") if line.strip()]
+    return parsed_json(text) if may_be_json(file, text) else tuple(columns_of(text))
+
+
+def read_binary(file: Path) -> Any:
+    if file.suffix.lower() in _PICKLES:
+        raise InputError("a pickle can run code, so it is never opened; use numpy.save or CSV")
+    if file.suffix.lower() in _WORKBOOKS:
+        raise InputError("it is a workbook; save the sheet as 'CSV UTF-8'")
+    return _arrays(file)
+
+
 def _arrays(file: Path) -> Any:
-    _check_size(file.stat().st_size, MAX_ARRAYS)
+    check_size(file.stat().st_size, MAX_ARRAYS)
     try:
         with file.open("rb") as stream:
             loaded = np.load(stream, allow_pickle=False)
             if isinstance(loaded, np.ndarray):
                 return loaded
-            _check_size(sum(member.file_size for member in loaded.zip.infolist()), MAX_ARRAYS)
+            check_size(sum(member.file_size for member in loaded.zip.infolist()), MAX_ARRAYS)
             return dict(loaded)
     except InputError:
         raise

@@ -1,6 +1,6 @@
 """A loss log of any length as a few hundred averages."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 import numpy as np
 
@@ -12,12 +12,38 @@ _DEEPEST = 1e-16  # of the highest loss; below that, a log shows rounding
 
 
 @dataclass(frozen=True)
-class Bins:
-    step: Floats  # the mean over a bin's rows
+class Stretches:
+    """Groups of steps, each so narrow that two points give its mean loss."""
+
+    step: Floats  # the mean over a group's rows
     spread: Floats  # the standard deviation of their steps
     rows: Floats
+
+
+@dataclass(frozen=True)
+class Windows:
+    """The steps that a log of means covers, cut into stretches."""
+
+    stretches: Stretches
+    starts: Integers  # each bin's first stretch
+    end: int  # the last step covered
+
+    def means(self, values: Floats) -> Floats:
+        """From a row for each stretch to a row for each bin."""
+        rows = self.stretches.rows[:, None]
+        return np.add.reduceat(values * rows, self.starts) / np.add.reduceat(rows, self.starts)
+
+
+@dataclass(frozen=True)
+class Bins(Stretches):
     loss: Floats
     scale: Floats  # the highest loss from here on, so that a dip through zero is not magnified
+    windows: Windows | None = None  # if the rows are themselves means
+
+    @property
+    def end(self) -> int:
+        """The last step that the log covers."""
+        return self.windows.end if self.windows else round(self.step[-1])
 
 
 def transient(momentum: float) -> int:
@@ -46,4 +72,17 @@ def binned(steps: Integers, losses: Floats, singles: int) -> Bins:
     kept = max(int((scale > _DEEPEST * scale[0]).sum()), 2)
     spread = np.sqrt(np.maximum(square - offset**2, 0))
     columns = steps[starts] + offset, spread, rows * 1.0, loss, scale.clip(_DEEPEST * scale[0])
-    return Bins(*(column[:kept] for column in columns))
+    return Bins(*(column[:kept] for column in columns), windows=None)
+
+
+def with_windows(bins: Bins, first: Integers, last: Integers, singles: int) -> Bins:
+    """The same bins, for rows that are each the mean from step `first` to step `last`."""
+    ends = np.cumsum(bins.rows).astype(np.int64)
+    low, high = first[np.append(0, ends[:-1])], last[ends - 1] + 1
+    cuts = np.unique(np.concatenate([low, high, landmarks(int(high[-1]), singles)]))
+    owners = np.searchsorted(low, cuts[:-1], "right") - 1
+    covered = (owners >= 0) & (cuts[:-1] < high[owners])
+    begins, rows = cuts[:-1][covered], np.diff(cuts)[covered] * 1.0
+    stretches = Stretches(begins + (rows - 1) / 2, np.sqrt((rows**2 - 1) / 12), rows)
+    windows = Windows(stretches, np.searchsorted(begins, low), int(high[-1]) - 1)
+    return replace(bins, windows=windows)

@@ -13,9 +13,10 @@ from fastequiv.checks import FINITE, FRACTION, Floats, InputError, Integers, Int
 from fastequiv.counts import LAST_STEP
 from fastequiv.display import Table, Tabular
 from fastequiv.endpoints import ENDPOINTS, Endpoint
+from fastequiv.loss_log import LossLog
 from fastequiv.measure import loss_curve
 from fastequiv.optimizers import SGD, Optimizer, check_optimizer
-from fastequiv.predictors.fit.bins import Bins, binned, landmarks, transient
+from fastequiv.predictors.fit.bins import Bins, binned, landmarks, transient, with_windows
 from fastequiv.predictors.fit.forecast import Forecast, Goal
 from fastequiv.predictors.fit.spectrum import Spectrum, fit_spectrum, losses_by_direction
 from fastequiv.predictors.response import stability_edge
@@ -29,17 +30,27 @@ _LEAST_ROWS = 2
 _LAST_BIN = 0.02
 _STEEP_MOMENTUM = 0.96
 _PLAIN_MISFIT = 0.15  # more than a usual log's noise
+_PRINTED_RATE = 0.05  # how far a rate may be rounded in a log
 _RATE = Interval(1e-20, 1e20)  # keeps the fitted curvatures within what a Quadratic takes
 
 
 @dataclass(frozen=True, repr=False)
 class Fit(Tabular):
-    """What `fit_loss_curve` found. `bins` and `spectrum` leave out a floor that was given."""
+    """What `fit_loss_curve` found.
+
+    Attributes:
+        reference: The optimizer that wrote the log.
+        bins: The log as a few hundred averages, less a floor that was given.
+        spectrum: The curvatures that explain them, and the loss that each holds.
+        given_floor: The `floor` argument.
+        notes: What the reader of a `LossLog` had to say. Forecasts repeat it.
+    """
 
     reference: SGD
     bins: Bins
     spectrum: Spectrum
     given_floor: Floor
+    notes: tuple[str, ...] = ()
 
     @property
     def floor(self) -> float:
@@ -78,11 +89,14 @@ class Fit(Tabular):
                 (self.spectrum.noise / bins.scale) ** 2,
             )
         )
-        excess = np.maximum(np.abs(errors) - 4 * np.sqrt(noise / width), 0)
+        explained = 4 * np.sqrt(noise / width)
+        excess = np.maximum(np.abs(errors) - explained, 0)
         if np.sqrt(np.mean(excess**2)) > MOST_MISFIT:
+            worst = int(excess.argmax())
             return (
-                f"the curve is not that of {self.reference} on a quadratic: the best fit is off "
-                f"by {self.residual:.1%}, where noise explains {self.noise:.1%}"
+                f"the curve is not that of {self.reference} on a quadratic: around step "
+                f"{bins.step[worst + width // 2]:,.0f} the best fit is off by "
+                f"{abs(errors[worst]):.1%}, where noise explains at most {explained[worst]:.1%}"
             )
         return None
 
@@ -118,21 +132,32 @@ class Fit(Tabular):
         target: float | None = None,
         endpoint: Endpoint = "sustained",
     ) -> Forecast:
-        """The steps that `optimizer` needs to reach the fraction `q` of the log's first loss, or
-        the loss `target`, or by default the loss at which the log ends."""
+        """The steps that another optimizer needs, by default to the loss at which the log ends.
+
+        Args:
+            optimizer: SGD at a constant rate, with or without momentum.
+            q: The goal, as a fraction of the first logged loss. Both are measured above the floor.
+            target: Instead, the goal as a loss.
+            endpoint: "sustained" or "first".
+
+        Returns:
+            The count and its range, or the reason why the log supports none.
+        """
         optimizer = _linear("optimizer", optimizer)
         checks.choice("endpoint", endpoint, ENDPOINTS)
         goal, weights = self._goal(q, target, endpoint), self.spectrum.weights
         loss = goal.level(weights) + self.offset
-        fall = self.spectrum.curve[0] + self.offset - self.floor
+        fall = self.bins.loss[0] + self.offset - self.floor
         fraction_asked = q is not None
         q = q or (loss - self.floor) / max(fall, 1e-300)
-        blank = Forecast(self.reference, optimizer, endpoint, q, loss, self.residual)
+        blank = Forecast(
+            self.reference, optimizer, endpoint, q, loss, self.residual, notes=self.notes
+        )
         if self.refusal:
             return replace(blank, refusal=self.refusal)
         if unsettled := fraction_asked and self._still_falling(loss):
             return replace(blank, refusal=unsettled)
-        last = round(self.bins.step[-1])
+        last = self.bins.end
         t0 = goal.steps(self.reference, weights)
         if t0 > last and self.spectrum.curve[-1] > goal.level(weights):
             # Noise can hide that the run got there just as the log ended.
@@ -147,7 +172,7 @@ class Fit(Tabular):
             weights, t0 = reaching, last
         steps = goal.steps(optimizer, weights)
         low, high = goal.span(optimizer, steps, t0)
-        notes = tuple(self._caveats(optimizer))
+        notes = (*self._caveats(optimizer), *self.notes)
         return replace(blank, t0=t0, steps=steps, low=low, high=high, notes=notes)
 
     def _still_falling(self, goal: float) -> str | None:
@@ -158,22 +183,27 @@ class Fit(Tabular):
         return "the log has not flattened out well below the goal, so give the floor as a number"
 
     def _goal(self, q: float | None, target: float | None, endpoint: Endpoint) -> Goal:
-        ends = self.bins.step[[0, -1]]
-        first, last = losses_by_direction(self.reference, self.spectrum.curvature, ends)
+        [last] = losses_by_direction(
+            self.reference, self.spectrum.curvature, np.array([self.bins.end * 1.0])
+        )
         if q is not None and target is not None:
             raise InputError("give q, a fraction of the first loss, or target, a loss; not both")
         if target is not None:
             allowed = Interval(self.offset, float(self.bins.scale[0]) + self.offset, "()")
             level = checks.number("target", target, allowed) - self.offset
-            return Goal(self.spectrum, 0 * first, level, endpoint)
-        row = last if q is None else checks.number("q", q, FRACTION) * first
-        if self.given_floor == "fit":
-            row[0] = 1.0
-        return Goal(self.spectrum, row, 0.0, endpoint)
+            return Goal(self.spectrum, 0 * last, level, endpoint)
+        if q is None:
+            return Goal(self.spectrum, last, 0.0, endpoint)
+        q = checks.number("q", q, FRACTION)
+        of_floor = np.zeros_like(last)
+        of_floor[0] = 1 - q if self.given_floor == "fit" else 0
+        return Goal(self.spectrum, of_floor, q * float(self.bins.loss[0]), endpoint)
 
     def _caveats(self, optimizer: SGD) -> list[str]:
         notes = []
-        if first := int(self.bins.step[0]):
+        if self.bins.windows:
+            notes.append("q is a fraction of the first logged mean, not of the loss at step 0.")
+        elif first := int(self.bins.step[0]):
             notes.append(f"The log starts at step {first:,}, so q is a fraction of the loss there.")
         if (edge := stability_edge(optimizer)) < stability_edge(self.reference):
             notes.append(
@@ -219,16 +249,29 @@ def _linear(name: str, optimizer: Optimizer) -> SGD:
 
 @shows_progress("steps")
 def fit_loss_curve(
-    losses: ArrayLike,
+    losses: ArrayLike | LossLog,
     reference: Optimizer,
     *,
     steps: ArrayLike | None = None,
     every: int = 1,
     floor: Floor = 0.0,
 ) -> Fit:
-    """Fits a quadratic to the losses that `reference` logged after `steps` updates, by default 0,
-    `every`, 2·`every` and so on. Any q is a fraction of the loss above `floor`; with "fit", of the
-    loss above the level at which the curve flattens out.
+    """Fits a quadratic to the losses of one run.
+
+    Args:
+        losses: The losses, or a whole log from `read_loss_log`, which brings its own steps, the
+            windows of its means and its learning rate.
+        reference: The run's optimizer: SGD at a constant rate, with or without momentum.
+        steps: The updates done before each loss. By default 0, `every`, 2·`every` and so on.
+        every: The updates between losses, or in one unit of `steps`.
+        floor: Any q is a fraction of the loss above this one; with "fit", of the loss above the
+            level at which the curve flattens out.
+
+    Returns:
+        The fit, whose `predict` gives another optimizer's steps.
+
+    Raises:
+        InputError: For a bad argument, and for a log whose rate changes or is not the reference's.
 
     >>> import fastequiv as fe
     >>> sgd, p = fe.SGD(lr=0.1), fe.Quadratic.from_shares([0.001, 0.5], [0.005, 0.995])
@@ -240,15 +283,26 @@ def fit_loss_curve(
     checks.number("the reference's lr", reference.lr, _RATE)
     if reference.preconditioner:
         raise InputError(f"a fit needs a reference without a preconditioner, got {reference}")
+    log = None
+    if isinstance(losses, LossLog):
+        if steps is not None or every != 1:
+            raise InputError("a LossLog has its own steps; give every to read_loss_log instead")
+        _check_rate(losses, reference)
+        log, steps, losses = losses, losses.steps, losses.losses
     values = checks.numbers("losses", losses, FINITE)
     if len(values) < _LEAST_ROWS:
         raise InputError(f"a fit needs at least {_LEAST_ROWS} losses, got {len(values)}")
     if not isinstance(floor, str) or floor != "fit":
         floor = checks.number("floor, unless it is 'fit',", floor, FINITE)
         values = values - floor
-    bins = binned(_steps(steps, every, len(values)), values, transient(reference.momentum))
+    singles = transient(reference.momentum)
+    bins = binned(_steps(steps, every, len(values)), values, singles)
+    if log and (log.last_steps > log.first_steps).any():
+        bins = with_windows(bins, log.first_steps, log.last_steps, singles)
     settled = floor == "fit"
-    fit = Fit(reference, bins, fit_spectrum(bins, reference, settled), floor)
+    fit = Fit(
+        reference, bins, fit_spectrum(bins, reference, settled), floor, log.notes if log else ()
+    )
     # Steep directions would also soak up noise, or swings too long for the grid to follow, and
     # then predict that a plainer optimizer diverges.
     if fit.residual > 1e-3 and 0 < reference.momentum <= _STEEP_MOMENTUM and not reference.nesterov:
@@ -257,6 +311,27 @@ def fit_loss_curve(
         if steep.residual < fit.residual / 2 and (sparing or fit.residual > _PLAIN_MISFIT):
             return steep
     return fit
+
+
+def constant_rate(log: LossLog) -> float | None:
+    """The log's learning rate, or None if it has none. One that changes is refused."""
+    rates = log.logged_rates
+    if rates is None:
+        return None
+    if rates.changes:
+        raise InputError(
+            f"a fit needs a run at a constant rate, but the rate in column {rates.column!r} "
+            f"changes, between {rates.values.min():.4g} and {rates.values.max():.4g}"
+        )
+    return float(f"{rates.values[0]:.7g}")  # as it was typed, if a logger kept single precision
+
+
+def _check_rate(log: LossLog, reference: SGD) -> None:
+    rate = constant_rate(log)
+    if rate is not None and abs(rate - reference.lr) > _PRINTED_RATE * reference.lr:
+        raise InputError(
+            f"the reference's lr must be the log's own rate, {rate:g}, got {reference.lr:g}"
+        )
 
 
 def _steps(steps: ArrayLike | None, every: int, rows: int) -> Integers:

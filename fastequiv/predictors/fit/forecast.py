@@ -63,7 +63,7 @@ class Forecast(Tabular):
 
 @dataclass(frozen=True)
 class Goal:
-    """The loss to reach, `row @ weights + constant`: a fraction of a loss that is itself fitted."""
+    """The loss to reach, `row @ weights + constant`: it may rest on a fitted floor or end."""
 
     spectrum: Spectrum
     row: Floats

@@ -9,7 +9,7 @@ from fastequiv import threads
 from fastequiv.checks import Floats
 from fastequiv.engine.native import settings_of
 from fastequiv.optimizers import SGD
-from fastequiv.predictors.fit.bins import Bins, transient
+from fastequiv.predictors.fit.bins import Bins, Stretches, transient
 from fastequiv.predictors.response import error_after, gain, mean_swinging_loss, reach
 
 _SPACING = np.log(10) / 10
@@ -140,6 +140,12 @@ def _grid(bins: Bins, reference: SGD, settled: bool, steep: bool) -> Floats:
 
 
 def _binned_losses(bins: Bins, reference: SGD, curvature: Floats) -> Floats:
+    if bins.windows:
+        return bins.windows.means(_mean_losses(bins.windows.stretches, reference, curvature))
+    return _mean_losses(bins, reference, curvature)
+
+
+def _mean_losses(bins: Stretches, reference: SGD, curvature: Floats) -> Floats:
     """Two points a bin give its mean to fourth order in its width, unless momentum swings in it."""
     columns = losses_by_direction(reference, curvature, bins.step + bins.spread)
     wide = bins.spread > 0
