@@ -41,7 +41,7 @@ def logged(label, noise=0.0, every=1, floor=0.0, smoothing=0.0, pair=(PLAIN, HEA
             [np.sqrt(1 - smoothing**2)], [1, -smoothing], rng.standard_normal(len(losses))
         )
         fit = fe.fit_loss_curve(losses * (1 + noise * scatter), reference, every=every)
-        forecast = fit.predict(optimizer, (q + floor) / (1 + floor))
+        forecast = fit.predict(optimizer, target=q + floor)
         if forecast.refusal:
             refused += 1
             continue

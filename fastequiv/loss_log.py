@@ -16,7 +16,7 @@ class LoggedRates:
     Attributes:
         column: The name that they were logged under.
         steps: The updates done when each was logged, rising.
-        values: The rates.
+        values: The rates. The first is NaN if the log only tells of reductions.
     """
 
     column: str
@@ -26,7 +26,7 @@ class LoggedRates:
     @property
     def changes(self) -> bool:
         """Whether the rate is anything but constant."""
-        return bool(np.ptp(self.values) > _SINGLE_PRECISION * self.values.max())
+        return not np.ptp(self.values) <= _SINGLE_PRECISION * self.values.max()
 
 
 @dataclass(frozen=True, eq=False, repr=False)
@@ -40,7 +40,7 @@ class LossLog:
             `first_steps`, ..., `last_steps` updates. Windows do not overlap.
         last_steps: Where each window ends. For a loss that is no mean, both equal `steps`.
         rates: The learning rate when each loss was logged, interpolated if it was logged at other
-            steps. None if the log has no rate.
+            steps. NaN before a reduction from a rate that is unknown. None if the log has no rate.
         logged_rates: The rates at their own steps, or None.
         column: The name that the losses were logged under.
         diverged_at: The step from which every loss is NaN or infinite, or None.

@@ -81,7 +81,8 @@ WRITERS = {
         (
             f",0.1,0,{t},,,\n{t // EPOCH},,,{t},,{CURVE[t]},"
             + (
-                f"\n{t // EPOCH},,,{t},,,{CURVE[t + 1]}\n{t // EPOCH},,,{t},{of_epoch(t // EPOCH)},,"
+                f"\n{t // EPOCH},,,{t},,,{CURVE[t + 1]}"
+                f"\n{t // EPOCH},,,{t},{of_epoch(t // EPOCH)},,"
                 if (t + 1) % EPOCH == 0
                 else ""
             )
@@ -207,6 +208,7 @@ def test_means_over_the_swings_of_momentum(read):
     [
         "iter {t}: loss {loss}",
         "step={t} loss={loss}",
+        "Loss after iteration {t}: {loss}\nValidation loss after iteration {t}: 7.5",
         "s:{t} trl:{loss} lr:0.1 norm:1.5",
         "n_seen 7.5 | Step {t:,}/4,000 | Train Loss: {loss:.9e} | 52.1 tok/s",
         "step:{t}/4000 train_loss:{loss} train_time:{t}ms step_avg:31.20ms",
@@ -253,6 +255,10 @@ def test_counters_within_epochs(read, form, every):
         ("50 loss 2.5\n100 loss 1.5\n", "'1' may count"),
         ("[50/100] loss 2.5\n[100/100] loss 1.5\n", "'progress' may count"),
         ("round,loss\n1,2.5\n2,1.5\n", "'round' may count"),
+        ("file,loss\nckpt-50,2.5\nckpt-100,1.5\n", "'file' may count"),
+        ("Error after round 50: 2.5\nError after round 100: 1.5\n", "may count"),
+        ("tokens,loss\n0.1,2.5\n0.2,1.5\n0.3,1.2\n0.4,1.1\n", "'tokens' may count"),
+        ('{"log_history": []}', "nothing was logged"),
         (",loss\n0,2.5\n50,1.5\n", "'' may count"),
         ("loss: 2.5\nloss: 1.5\n", "does not count the steps"),
         ("1700000000000 2.5 0\n1700000000900 1.5 0\n", "does not count the updates"),
@@ -405,7 +411,7 @@ def test_rates_under_their_usual_names(read, name):
     [
         "step,loss,lr/pg0,lr/pg1\n0,2.5,0.1,0.1\n10,1.5,0.1,0.05\n",
         "step,loss,lr\n0,,0.01\n5,,0.1\n10,2.5,0.1\n20,1.5,0.1\n",
-        "step 0 loss 2.5\nlr 0.1\nstep 9 loss 2.0\nreducing learning rate to 0.01\nstep 20 loss 1.5",
+        "step 9 loss 2.0\nreducing learning rate of group 0 to 1.0e-02.\nstep 20 loss 1.5",
         "lr: 0.1\nstep 0 loss 2.5\nstep 9 loss 2.0\nlr: 0.01\nstep 20 loss 1.5",
     ],
 )
@@ -415,8 +421,10 @@ def test_a_changing_rate_is_found_wherever_it_is(read, text):
 
 
 def test_rates_follow_a_restart_and_are_interpolated(read):
-    log = read("step,loss,eta\n0,2.5,1\n10,2,9\n20,9,9\n10,2,\n20,1.5,3\n", rate_column="eta")
-    assert (log.losses.tolist(), log.rates.tolist()) == ([2.5, 2, 1.5], [1, 2, 3])
+    log = read(
+        "step,loss,eta\n0,2.5,1\n10,2,9\n20,9,9\n10,2,2\n15,1.7,\n20,1.5,3\n", rate_column="eta"
+    )
+    assert (log.losses.tolist(), log.rates.tolist()) == ([2.5, 2, 1.7, 1.5], [1, 2, 2.5, 3])
 
 
 def test_a_log_brings_its_own_steps_and_rate(read):

@@ -42,31 +42,54 @@ def bulk_columns(file: Path, head: str) -> list[Column] | None:
         "encoding_errors": "replace",
         "low_memory": False,
     }
+    expected = int(1.5 * head.count("\n") * file.stat().st_size / len(head))
+    stores = [_Store(expected) for _ in layout]
+    gap_stores = [_Store(expected) for _ in layout]
+    numeric = [column.is_numeric() for column in layout]
+    empties = []
     try:
-        with warnings.catch_warnings(action="error", category=pd.errors.ParserWarning):
-            with pd.read_csv(file, chunksize=_CHUNK, **options) as reader:
-                chunks = list(reader)
-            parts = [
-                _joined([chunk[index] for chunk in chunks], column)
-                for index, column in enumerate(layout)
-            ]
+        with (
+            warnings.catch_warnings(action="error", category=pd.errors.ParserWarning),
+            pd.read_csv(file, chunksize=_CHUNK, **options) as reader,
+        ):
+            for chunk in reader:
+                gaps = chunk.isna().to_numpy().T
+                empties.append(np.logical_and.reduce(gaps))
+                kept = ~empties[-1] if empties[-1].any() else slice(None)
+                for index in range(len(layout)):
+                    cells = np.asarray(chunk[index])[kept]
+                    if numeric[index] and cells.dtype.kind not in "if":
+                        cells = cells.astype(np.float64)  # a ValueError, unless it is "nan"
+                    stores[index].add(cells)
+                    gap_stores[index].add(gaps[index][kept])
     except (ValueError, pd.errors.ParserWarning):
         return None
-    numbers: Any = range(lines[0], lines[0] + len(parts[0][0]))
-    empty = np.logical_and.reduce([gaps for _, gaps in parts])
+    empty = np.concatenate(empties)
+    numbers: Any = range(lines[0], lines[0] + len(empty))
     if empty.any():
-        kept = np.flatnonzero(~empty)
-        parts, numbers = [(cells[kept], gaps[kept]) for cells, gaps in parts], kept + lines[0]
+        numbers = np.flatnonzero(~empty)
+        numbers += lines[0]
     return [
-        Column(column.name, cells, numbers, gaps=gaps)
-        for column, (cells, gaps) in zip(layout, parts, strict=True)
+        Column(column.name, cells.values, numbers, gaps=gaps.values)
+        for column, cells, gaps in zip(layout, stores, gap_stores, strict=True)
     ]
 
 
-def _joined(chunks: list[Any], start: Column) -> tuple[Any, np.ndarray]:
-    """A column's cells and its gaps. Text in what starts as numbers is a ValueError."""
-    gaps = np.concatenate([chunk.isna().to_numpy() for chunk in chunks])
-    arrays = [np.asarray(chunk) for chunk in chunks]
-    if start.is_numeric():
-        arrays = [one if one.dtype.kind in "if" else one.astype(np.float64) for one in arrays]
-    return np.concatenate(arrays), gaps
+class _Store:
+    """A growing array. Keeping the chunks to join them would touch twice the memory."""
+
+    def __init__(self, capacity: int) -> None:
+        self._array, self._length = np.empty(capacity, bool), 0
+
+    @property
+    def values(self) -> np.ndarray:
+        return self._array[: self._length]
+
+    def add(self, values: np.ndarray) -> None:
+        end, kind = self._length + len(values), np.result_type(self._array, values)
+        if end > len(self._array) or kind != self._array.dtype:
+            larger = np.empty(max(2 * end, len(self._array)), kind)
+            larger[: self._length] = self.values
+            self._array = larger
+        self._array[self._length : end] = values
+        self._length = end

@@ -59,9 +59,14 @@ class Column:
         return np.array([cell is not None and cell not in MISSING for cell in self.cells], bool)
 
     @cached_property
+    def rows(self) -> Integers:
+        """Those that are filled."""
+        return np.flatnonzero(self.filled)
+
+    @cached_property
     def _first_rows(self) -> Integers:
         start = self.filled[:_SAMPLE]
-        return np.flatnonzero(start if start.all() else self.filled)[:_SAMPLE]
+        return np.flatnonzero(start) if start.all() else self.rows[:_SAMPLE]
 
     def cells_in(self, rows: Integers) -> list[Any]:
         if isinstance(self.cells, np.ndarray):

@@ -22,6 +22,7 @@ PathLike = str | os.PathLike[str]
 MAX_TEXT = 5 * 10**8  # bytes
 MAX_ARRAYS = 2 * 10**9
 _PICKLES = (".pkl", ".pickle", ".pt", ".pth", ".joblib")
+_EXCERPTS, _EXCERPT = 8, 2**11  # how many, and their bytes
 _ARRAYS = (".npy", ".npz")
 _WORKBOOKS = (".xls", ".xlsx", ".ods")
 
@@ -63,6 +64,19 @@ def text_of(file: Path, characters: int = -1) -> str:
     if "\0" in text:
         raise InputError("it is UTF-16 or binary, not UTF-8 text; save it as 'CSV UTF-8'")
     return text
+
+
+def excerpts_of(file: Path) -> str:
+    """Whole lines from all over a text file, or all of a short one."""
+    size = file.stat().st_size
+    if size <= _EXCERPTS * _EXCERPT:
+        return text_of(file)
+    lines = []
+    with file.open("rb") as stream:
+        for start in np.linspace(0, size - _EXCERPT, _EXCERPTS).astype(int).tolist():
+            stream.seek(start)
+            lines += stream.read(_EXCERPT).decode(errors="replace").splitlines()[1:-1]
+    return "\n".join(lines)
 
 
 def may_be_json(file: Path, text: str) -> bool:

@@ -71,8 +71,8 @@ def binned(steps: Integers, losses: Floats, singles: int) -> Bins:
         raise InputError("no loss is above the floor: give floor, the least loss possible")
     kept = max(int((scale > _DEEPEST * scale[0]).sum()), 2)
     spread = np.sqrt(np.maximum(square - offset**2, 0))
-    columns = steps[starts] + offset, spread, rows * 1.0, loss, scale.clip(_DEEPEST * scale[0])
-    return Bins(*(column[:kept] for column in columns), windows=None)
+    step, scale = steps[starts] + offset, scale.clip(_DEEPEST * scale[0])
+    return Bins(step[:kept], spread[:kept], rows[:kept] * 1.0, loss[:kept], scale[:kept])
 
 
 def with_windows(bins: Bins, first: Integers, last: Integers, singles: int) -> Bins:

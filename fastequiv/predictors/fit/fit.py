@@ -321,7 +321,7 @@ def constant_rate(log: LossLog) -> float | None:
     if rates.changes:
         raise InputError(
             f"a fit needs a run at a constant rate, but the rate in column {rates.column!r} "
-            f"changes, between {rates.values.min():.4g} and {rates.values.max():.4g}"
+            f"changes, and ends at {rates.values[-1]:.4g}"
         )
     return float(f"{rates.values[0]:.7g}")  # as it was typed, if a logger kept single precision
 

@@ -60,9 +60,8 @@ def read_loss_log(
         others = [one for one in source.columns if one.name not in (step_column, rate_column)]
         column = source.loss if column is None else column
         loss = choose_loss(others) if column is None else names.named(others, column)
-        rows = np.flatnonzero(loss.filled)
-        counter = find_counter(source, loss, rows, step_column, every)
-        history = _history(source, loss, rows, counter)
+        counter = find_counter(source, loss, step_column, every)
+        history = _history(source, loss, counter)
         rates, rate_notes = find_rates(source, loss, counter, rate_column)
         notes = [*source.notes, *rate_notes]
         if unread := [one.name for one in loss_columns(others) if one is not loss]:
@@ -70,8 +69,8 @@ def read_loss_log(
         return _assembled(source, loss, counter, history, rates, averaged, notes)
 
 
-def _history(source: Source, loss: Column, rows: Integers, counter: Counter) -> History:
-    notes = []
+def _history(source: Source, loss: Column, counter: Counter) -> History:
+    rows, notes = loss.rows, []
     if counter.column and not counter.column.filled.all():
         counted = counter.column.filled[rows]
         if not source.printed and not counted.all():
@@ -108,7 +107,8 @@ def _assembled(
             raise InputError(f"column {loss.name!r} holds no finite loss")
         diverged_at, gaps = _gaps(first, finite)
         notes = gaps + notes
-        first, last, losses = first[finite], last[finite], losses[finite]
+        first, losses = first[finite], losses[finite]
+        last = first if windows.note is None else last[finite]
         at_losses = None if at_losses is None else at_losses[finite]
     steps = first if windows.note is None else first + (last - first) // 2
     return LossLog(
@@ -127,9 +127,8 @@ def _gaps(steps: Integers, finite: np.ndarray) -> tuple[int | None, list[str]]:
     tail = int(finite[::-1].argmax())
     end = len(finite) - tail
     # Some writers put NaN wherever they have no value, and then a tail is no longer than a gap.
-    longest_gap = np.diff(np.flatnonzero(finite), prepend=-1).max() - 1
-    is_sparse = 2 * np.count_nonzero(finite) <= end + 1 and tail <= longest_gap
-    if tail < 2 or is_sparse:
+    is_sparse = 2 * np.count_nonzero(finite) <= end + 1
+    if tail < 2 or (is_sparse and tail < np.diff(np.flatnonzero(finite), prepend=-1).max()):
         end = len(finite)
     notes = []
     if len(lone := np.flatnonzero(~finite[:end])):

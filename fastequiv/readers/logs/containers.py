@@ -18,9 +18,9 @@ from fastequiv.readers.logs import folders, mlflow, names, tensorboard
 from fastequiv.readers.logs.printed import is_printed, printed_columns
 from fastequiv.readers.logs.source import Source
 
-_SAMPLE = 2**15  # characters at each end of a text, which tell its kind
+_HEAD = 2**15  # characters, which give a table's layout
 _LONG = 2**20  # bytes from which pandas repays its import
-_JSON_START = re.compile(r'\s*(\[\s*)*(\{\s*"|\{\s*$|\[[-+\d\s.,eE\[\]]*$)')
+_JSON_START = re.compile(r'[\s\[]*\{\s*("|$)|\s*\[[-+\d\s.,eE\[\]]*$')
 _UNIX_TIME = 1e9
 
 
@@ -48,15 +48,15 @@ def _read_file(file: Path) -> Source:
     files.check_size(file.stat().st_size, files.MAX_TEXT)
     if (folder := mlflow.folder_of(file)) and mlflow.is_metric_file(file):
         return mlflow.read_metrics(folder, file)
-    head = files.text_of(file, _SAMPLE)
-    may_be_json = files.may_be_json(file, head)
-    is_long_table = file.stat().st_size > _LONG and not may_be_json and not is_printed(head)
+    head = files.text_of(file, _HEAD)
+    printed = is_printed(files.excerpts_of(file))
+    is_long_table = file.stat().st_size > _LONG and not (printed or files.may_be_json(file, head))
     if is_long_table and (columns := bulk_columns(file, head)):
         return _from_table(columns, file)
     text = files.text_of(file)
     if source := _from_json(text, file):
         return source
-    if is_printed(head + text[_SAMPLE:][-_SAMPLE:]):
+    if printed:
         return Source(printed_columns(text), printed=True)
     return _from_table(columns_of(text), file)
 
@@ -68,14 +68,12 @@ def _from_json(text: str, file: Path) -> Source | None:
     try:
         document = files.parsed_json(text)
     except InputError:
-        if source := _from_json_lines(text):
-            return source
-        if _JSON_START.match(text[:_SAMPLE]) and not is_printed(text[:_SAMPLE].split("\n", 1)[-1]):
+        source = _from_json_lines(text)
+        # Output may begin with a line of settings in JSON; a document cut short has no such end.
+        is_cut_short = _JSON_START.match(text) and not re.match(r"\s*\{.*\}\s*\n", text)
+        if is_cut_short and not source:
             raise
-        # In a document that was cut short, a loss and its step are on different lines.
-        if re.match(r"[\s\[]*\{\s*\n", text):
-            raise
-        return None
+        return source
     return _from_objects(document, file)
 
 
@@ -105,7 +103,7 @@ def _from_json_lines(text: str) -> Source | None:
 
 def _flattened(record: dict[str, Any]) -> dict[str, Any]:
     """`{"val": {"loss": 1}}` as `{"val/loss": 1}`."""
-    flat = {}
+    flat: dict[str, Any] = {}
     for name, value in record.items():
         if isinstance(value, dict):
             flat |= {f"{name}/{inner}": cell for inner, cell in value.items()}
@@ -120,6 +118,8 @@ def _from_objects(found: Any, file: Path) -> Source:
         found = {name: found[name] for name in found.dtype.names}
     if isinstance(found, dict):
         if "log_history" in found:
+            if not files.is_records(found["log_history"]):
+                raise InputError("its log_history is empty: nothing was logged before it was saved")
             return replace(_from_objects(found["log_history"], file), trainer=True)
         columns = _from_lists(_flattened(found))
         histories = [value for value in found.values() if files.is_records(value)]

@@ -1,5 +1,6 @@
 """How many updates were done when a row was written."""
 
+import re
 from collections.abc import Callable
 from dataclasses import dataclass
 
@@ -27,12 +28,10 @@ class Counter:
     note: str | None = None
 
 
-def find_counter(
-    source: Source, loss: Column, rows: Integers, name: str | None, every: int | None
-) -> Counter:
-    """`rows` are those that hold the loss, and `name` is the column that the user chose."""
+def find_counter(source: Source, loss: Column, name: str | None, every: int | None) -> Counter:
+    """`name` is the column that the user chose."""
     columns = [one for one in names.of_run(source.columns, loss) if one is not loss]
-    rows = rows[:_SAMPLE]
+    rows = loss.rows[:_SAMPLE]
     usable = [one for one in columns if 2 * one.filled[rows].sum() > len(rows) and one.is_numeric()]
     steps = _step_column(usable, rows) if name is None else names.named(source.columns, name)
     epochs = _first(usable, names.EPOCHS)
@@ -64,8 +63,7 @@ def find_counter(
 def values_at(column: Column, rows: Integers, whole: bool = True) -> np.ndarray:
     """A counter in these rows, or in the nearest row above that has it. Before any, its first."""
     if not column.filled.all():
-        filled = np.flatnonzero(column.filled)
-        rows = filled[(np.searchsorted(filled, rows, "right") - 1).clip(0)]
+        rows = column.rows[(np.searchsorted(column.rows, rows, "right") - 1).clip(0)]
     return column.counts(rows) if whole else column.numbers(rows)
 
 
@@ -73,7 +71,7 @@ def _first(columns: list[Column], pattern: str) -> Column | None:
     return next(iter(names.matching(columns, pattern)), None)
 
 
-def _times(counts: np.ndarray, every: int) -> Integers:
+def _times(counts: Integers, every: int) -> Integers:
     checks.integer("the last step", int(counts.max()) * every, 0, LAST_STEP)
     return counts if every == 1 else counts * every
 
@@ -119,14 +117,14 @@ def _counts_calls(steps: Column, columns: list[Column], rows: Integers) -> bool:
         return True
     if not _is_wandb_step(steps, columns):
         return False
-    gaps = np.abs(np.diff(steps.counts(np.flatnonzero(steps.filled)[:_SAMPLE])))
-    return 2 * np.count_nonzero(gaps == 1) > len(gaps)
+    gaps = np.abs(np.diff(steps.counts(steps.rows[:_SAMPLE])))
+    return bool(2 * np.count_nonzero(gaps == 1) > len(gaps))
 
 
 def _restarts_with(steps: Column, epochs: Column, rows: Integers) -> bool:
     next_epoch = np.diff(np.floor(values_at(epochs, rows, whole=False))) > 0
     falls = np.diff(values_at(steps, rows))[next_epoch] < 0
-    return 2 * np.count_nonzero(falls) > len(falls)
+    return bool(2 * np.count_nonzero(falls) > len(falls))
 
 
 def _runs_through(batches: Column, epochs: Column, rows: Integers) -> bool:
@@ -168,7 +166,7 @@ def _first_epoch(epochs: Column, columns: list[Column]) -> int:
     losses = names.matching(columns, names.LOSSES)
     trained = [one for one in losses if not names.means(one.name, names.HELD_OUT)]
     fullest = max(trained, key=lambda one: one.filled.sum(), default=epochs)
-    rows = np.flatnonzero(fullest.filled)[:_SAMPLE]
+    rows = fullest.rows[:_SAMPLE]
     if fullest.is_numeric() and (finite := np.isfinite(fullest.numbers(rows, finite=False))).any():
         rows = rows[finite]
     numbers = np.unique(values_at(epochs, rows))
@@ -207,7 +205,7 @@ def _within_epochs(
     if every is None and totals and inner.name != PROGRESS:
         every = int(totals.first_number())
     length = _epoch_length(every, f"column {inner.name!r} counts within each epoch", columns)
-    first = min(int(epochs.counts(np.flatnonzero(epochs.filled)).min()), 1)
+    first = min(int(epochs.counts(epochs.rows).min()), 1)
 
     def updates(rows: Integers) -> Integers:
         done = values_at(inner, rows)
@@ -247,7 +245,7 @@ def _by_rows(
 
     def before(at: Integers) -> Integers:
         """The number of the latest loss, from 0."""
-        return at if loss.filled.all() else (np.cumsum(loss.filled)[at] - 1).clip(0)
+        return np.maximum(np.searchsorted(loss.rows, at, "right") - 1, 0, dtype=np.int64)
 
     if not calls and not source.printed and {"loss", "val_loss"} <= losses:  # Keras's History
         note = f"Each row is an epoch of {length:,} steps."
@@ -259,10 +257,19 @@ def _by_rows(
 
 
 def _may_count(column: Column, rows: Integers) -> bool:
-    """Whether it holds whole numbers that mostly rise, other than the rows' own numbers."""
-    rows = rows[column.filled[rows]][:100]
-    if len(rows) < 2 or names.means(column.name, names.TIMES) or not column.is_whole():
+    """Whether it holds numbers that rise as a counter's do, perhaps inside text as in `ckpt-50`.
+    The rows' own numbers say nothing new."""
+    if names.means(column.name, f"{names.TIMES}|{names.RATES}|{names.LOSSES}"):
         return False
-    numbers = column.numbers(rows, finite=False)
+    rows = rows[column.filled[rows]][:100]
+    texts = list(map(str, column.cells_in(rows)))
+    if column.is_whole():
+        texts = [re.sub(r"[,' ]", "", text) for text in texts]
+    found = [re.search(r"\d+(\.\d+)?(e\+?\d\d?)?", text) for text in texts]
+    numbers = np.array([float(number[0]) for number in found if number])
+    if len(numbers) < 2 or np.array_equal(numbers, rows) or not np.isfinite(numbers).all():
+        return False
     gaps = np.diff(numbers)
-    return (gaps > 0).sum() > 2 * (gaps < 0).sum() and not np.array_equal(numbers, rows)
+    if (numbers == np.floor(numbers)).all():
+        return bool((gaps > 0).sum() > 2 * (gaps < 0).sum())
+    return len(gaps) > 2 and gaps[0] > 0 and np.allclose(gaps, gaps[0], rtol=0.05, atol=0)

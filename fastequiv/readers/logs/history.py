@@ -34,8 +34,8 @@ def loss_history(steps: Integers, losses: Floats, place: Callable[[int], str]) -
             f"the first goes back to step {steps[back]:,} at {place(back)}."
         )
     steps, losses = steps[kept], losses[kept]
-    starts = np.flatnonzero(np.append(True, steps[1:] != steps[:-1]))
-    if len(starts) < len(steps):
+    if not (is_first := np.append(True, steps[1:] != steps[:-1])).all():
+        starts = np.flatnonzero(is_first)
         notes.append(f"Averaged {len(steps):,} rows into {len(starts):,} steps.")
         finite = np.isfinite(losses)
         counts = np.add.reduceat(finite, starts, dtype=np.int64)
@@ -50,8 +50,10 @@ def rate_history(steps: Integers, rates: Floats) -> History:
     if (steps[1:] > steps[:-1]).all():
         return History(steps, rates)
     kept = _standing(steps, _restarts(steps, rates))
-    kept = kept[np.append(steps[kept[1:]] != steps[kept[:-1]], True)]
-    return History(steps[kept], rates[kept])
+    steps, rates = steps[kept], rates[kept]
+    if not (is_last := np.append(steps[1:] != steps[:-1], True)).all():
+        steps, rates = steps[is_last], rates[is_last]
+    return History(steps, rates)
 
 
 def _restarts(steps: Integers, values: Floats) -> Integers:
@@ -67,9 +69,10 @@ def _restarts(steps: Integers, values: Floats) -> Integers:
     # Nothing is repeated by one late row, nor by an earlier part that was pasted below.
     following = steps[np.minimum(back + 1, len(steps) - 1)]
     is_lone = (back == len(steps) - 1) | (following > steps[back - 1])
+    lowest = np.minimum.accumulate(np.minimum.reduceat(steps, np.append(0, back)))
     tops = np.maximum.reduceat(steps, back)
-    is_earlier = tops < np.minimum.accumulate(steps)[back - 1]
-    return back[~is_lone & ~is_earlier]
+    is_earlier = tops < lowest[:-1]
+    return np.compress(~is_lone & ~is_earlier, back)
 
 
 def _standing(steps: Integers, restarts: Integers) -> Integers:
@@ -81,8 +84,9 @@ def _standing(steps: Integers, restarts: Integers) -> Integers:
         kept[:before] = steps[:before] < np.repeat(limits, np.diff(restarts, prepend=0))
     rows = np.flatnonzero(kept)
     left = steps[rows]
-    if not (late := left < np.maximum.accumulate(left)).any():
+    if (left[1:] >= left[:-1]).all():
         return rows
+    late = left < np.maximum.accumulate(left)
     rows = rows[late | ~np.isin(left, left[late])]
     return rows[np.argsort(steps[rows], kind="stable")]
 

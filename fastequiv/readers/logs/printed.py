@@ -9,10 +9,12 @@ from fastequiv.readers.cells import Column, is_number
 from fastequiv.readers.logs import names
 
 PROGRESS = "progress"  # the name of a bare `50/500`
+REDUCED_RATE = "reduced lr"  # as schedulers announce it, without the rate before
 TOTAL = " total"  # ends the name of the 500 in `step 50/500`
 
 _NOISE = re.compile(
     r"\x1b\[[\d;]*[A-Za-z]"  # colours
+    r"|\d+%\|"  # a progress bar
     r"|\b\d{4}[-/]\d\d[-/]\d\d(?:T|\b)|\b\d\d/\d\d(?= \d\d:)"  # dates
     r"|(?<![\d.:])\d+:\d\d(?::\d\d(?:[.,]\d+)?)?\b(?!\.\d)"  # times
 )
@@ -28,6 +30,11 @@ _NAME = re.compile(
 )
 _SPLIT = re.compile(rf"(?<![\w/.-])(?:({names.VALIDATION})|{names.TRAINING})(?![\w/.-])", re.I)
 _SPLIT_FIELD = re.compile(rf"\b(?:split|phase|mode|stage)\W+({names.VALIDATION})\b", re.I)
+_REDUCTION = re.compile(
+    r"\b(?:reduc|decay|lower|decreas)\w* (?:the )?(?:lr|learning.rate)\b[^=:]*? to\b", re.I
+)
+# Loss at step 50: 0.56
+_LEAD = re.compile(rf"\b(?:(?:{names.VALIDATION}|{names.TRAINING}) )?\w*(?:loss|cost)\b", re.I)
 _QUALIFIED = rf"{names.LOSSES}|{names.RATES}|{names.UPDATES}"
 _COUNTER = rf"{names.COUNTERS}|{names.BATCHES}"
 _LONGEST_NAME, _LONGEST_LINE, _MOST_COLUMNS = 80, 5000, 100
@@ -70,7 +77,8 @@ def printed_columns(text: str) -> list[Column]:
 
 def _pairs(line: str) -> dict[str, str]:
     """The numbers on a line, by name. Those without a name go by their place, from 1."""
-    parts = _NUMBER.split(_NOISE.sub(" ", line[:_LONGEST_LINE]))
+    line = _NOISE.sub(" ", line[:_LONGEST_LINE])
+    parts = _NUMBER.split(_REDUCTION.sub(REDUCED_RATE, line) if " to" in line else line)
     field = _SPLIT_FIELD.search(line)
     split = field[1].lower() if field else ""
     pairs: dict[str, str] = {}
@@ -79,6 +87,8 @@ def _pairs(line: str) -> dict[str, str]:
         label = _label(text[-_LONGEST_NAME:], at == 0)
         split = split if label.split is None else label.split
         name = label.name or (PROGRESS if total else str(at // 3 + 1))
+        if at and text.strip() in (":", "=") and (lead := _LEAD.search(parts[0])):
+            name = lead[0].lower()
         if label.is_bare_loss and split:
             name = f"{split} {name}"
         elif _SPLIT.fullmatch(name) and total:  # Test: [3/48]

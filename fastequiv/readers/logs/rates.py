@@ -7,6 +7,7 @@ from fastequiv.readers.cells import Column
 from fastequiv.readers.logs import names
 from fastequiv.readers.logs.counters import Counter
 from fastequiv.readers.logs.history import rate_history
+from fastequiv.readers.logs.printed import REDUCED_RATE
 from fastequiv.readers.logs.source import Source
 
 
@@ -33,7 +34,7 @@ def find_rates(
 
 
 def _read(column: Column, loss: Column, counter: Counter) -> LoggedRates | None:
-    rows = np.flatnonzero(column.filled)
+    rows = loss.rows if np.array_equal(column.filled, loss.filled) else column.rows
     if counter.column and (counted := column.filled & counter.column.filled).any():
         # Settings that are printed before training give the peak of a schedule, not its start.
         rows = rows[np.searchsorted(rows, counted.argmax()) :]
@@ -45,4 +46,7 @@ def _read(column: Column, loss: Column, counter: Counter) -> LoggedRates | None:
     if not values.any():  # too few digits were printed
         return None
     history = rate_history(counter.updates(rows), values)
-    return LoggedRates(column.name, history.steps, history.values)
+    steps, values = history.steps, history.values
+    if column.name == REDUCED_RATE and steps[0] > 0:
+        steps, values = np.append(0, steps), np.append(np.nan, values)
+    return LoggedRates(column.name, steps, values)

@@ -42,7 +42,7 @@ def _labels_splits(column: Column) -> bool:
     """Whether it is text that says of some rows that they are not training."""
     if column.is_numeric() or not column.filled.any():
         return False
-    labels = set(map(str, column.cells_in(np.flatnonzero(column.filled))))
+    labels = set(map(str, column.cells_in(column.rows)))
     return len(labels) <= 10 and any(names.means(label, names.HELD_OUT) for label in labels)
 
 

@@ -73,7 +73,7 @@ def _ends_each_epoch(loss: Column, counter: Counter) -> bool:
     """Whether there is one row for each epoch, at its last step."""
     if not counter.epochs or not counter.epochs.is_whole() or names.means(loss.name, ".* step"):
         return False
-    rows = np.flatnonzero(loss.filled)[:1000]
+    rows = loss.rows[:1000]
     epochs, steps = values_at(counter.epochs, rows, whole=False), counter.updates(rows)
     if len(rows) < 2 or epochs[1] - epochs[0] != 1 or steps[1] - steps[0] < 2:
         return False
