@@ -208,6 +208,7 @@ def test_means_over_the_swings_of_momentum(read):
     [
         "iter {t}: loss {loss}",
         "step={t} loss={loss}",
+        "step\u00a0{t} loss\u00a0{loss}",
         "Loss after iteration {t}: {loss}\nValidation loss after iteration {t}: 7.5",
         "s:{t} trl:{loss} lr:0.1 norm:1.5",
         "n_seen 7.5 | Step {t:,}/4,000 | Train Loss: {loss:.9e} | 52.1 tok/s",
@@ -289,6 +290,18 @@ def test_epochs_with_a_validation_before_training_or_with_gaps(read):
     for first in (0, 1):
         text = lines(f"epoch {e + first} loss {of_epoch(e)}" for e in (3, 7))
         assert_covers(read(text, every=EPOCH), EPOCH, 2)
+
+
+def test_a_first_epoch_without_a_finite_loss_still_counts(read):
+    for header, first in (("epoch,loss,val_loss", "0,nan,0.5"), ("epoch,loss", "0,")):
+        text = lines(header, first, (f"{e},{of_epoch(e)}" for e in EPOCHS[1:]))
+        assert_covers(read(text, every=EPOCH), EPOCH, 7)
+        assert "Left out" in str(read(text, every=EPOCH))
+
+
+def test_columns_without_a_header_go_by_their_place(read):
+    assert_covers(read(lines(f"{CURVE[t]} {t}" for t in LOGGED), "1", step_column="2"), 1, 81)
+    assert_covers(read(lines(f"{t} {CURVE[t]}" for t in LOGGED), step_column="1"), 1, 81)
 
 
 def test_averaged_overrides_the_writers_convention(read):
@@ -384,7 +397,7 @@ def test_json_lines_cut_short(read):
 
 def test_training_and_validation_rows_are_kept_apart(read):
     rows = (f"{t},train,{CURVE[t]}\n{t},val,{2 * CURVE[t]}" for t in LOGGED)
-    text = lines("step,phase,loss", rows)
+    text = lines("step,phase,loss", rows).replace("train", "TRAIN", 1)
     assert_covers(read(text), 1, 81)
     assert "Left out 'val/loss'" in str(read(text))
     np.testing.assert_allclose(read(text, "val/loss").losses, 2 * CURVE[::50])

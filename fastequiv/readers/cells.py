@@ -90,8 +90,8 @@ class Column:
             return False
 
     def may_group_by_points(self) -> bool:
-        pointed = [text for text in self.first_texts() if "." in text]
-        return self.semicolons and all(map(_GROUPED["."].fullmatch, pointed))
+        pointed = [text for text in map(str, self.cells) if "." in text]
+        return self.semicolons and bool(pointed) and all(map(_GROUPED["."].fullmatch, pointed))
 
     def numbers(self, rows: Integers, finite: bool = True) -> Floats:
         """The numbers in these rows, which must rise."""

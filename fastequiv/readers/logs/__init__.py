@@ -16,7 +16,7 @@ from fastequiv.readers.logs.containers import read_source
 from fastequiv.readers.logs.counters import Counter, find_counter
 from fastequiv.readers.logs.history import History, loss_history
 from fastequiv.readers.logs.rates import find_rates
-from fastequiv.readers.logs.series import choose_loss, loss_columns, separated
+from fastequiv.readers.logs.series import choose_loss, separated
 from fastequiv.readers.logs.source import Source
 from fastequiv.readers.logs.windows import windows_of
 
@@ -57,16 +57,27 @@ def read_loss_log(
         if (length := max((len(one.cells) for one in source.columns), default=0)) > MAX_SIZE:
             raise InputError(f"it holds {length:,} rows, and at most {MAX_SIZE:,} can be read")
         source = replace(source, columns=separated(source.columns))
-        others = [one for one in source.columns if one.name not in (step_column, rate_column)]
+        given = [names.named(source.columns, one) for one in (step_column, rate_column) if one]
         column = source.loss if column is None else column
-        loss = choose_loss(others) if column is None else names.named(others, column)
+        if column is None:
+            loss = choose_loss([one for one in source.columns if one not in given])
+        else:
+            loss = names.named(source.columns, column)
         counter = find_counter(source, loss, step_column, every)
         history = _history(source, loss, counter)
         rates, rate_notes = find_rates(source, loss, counter, rate_column)
-        notes = [*source.notes, *rate_notes]
-        if unread := [one.name for one in loss_columns(others) if one is not loss]:
-            notes.append(f"Left out {listed(unread)}.")
+        notes = [*source.notes, *rate_notes, *_unread(source, loss)]
         return _assembled(source, loss, counter, history, rates, averaged, notes)
+
+
+def _unread(source: Source, loss: Column) -> list[str]:
+    losses = names.matching(source.columns, names.LOSSES)
+    if others := [one.name for one in losses if one is not loss and one.is_numeric()]:
+        return [f"Left out {listed(others)}."]
+    if source.printed or loss.filled.all():
+        return []
+    empty, first = len(loss.cells) - len(loss.rows), loss.line(int(loss.filled.argmin()))
+    return [f"Left out rows without a loss: {empty:,}, from {first}."]
 
 
 def _history(source: Source, loss: Column, counter: Counter) -> History:

@@ -172,8 +172,15 @@ def _from_table(columns: list[Column], file: Path) -> Source:
     is_timed = first.is_numeric() and first.filled[0] and first.first_number() > _UNIX_TIME
     if len(columns) == 2 and not is_timed:
         return Source([replace(first, name="step"), columns[1]])
-    if len(columns) in (3, 5) and is_timed:
-        if first.first_number() > 1000 * _UNIX_TIME and columns[2].is_whole():
-            return mlflow.from_columns(columns, file.name)
-        return Source([replace(columns[1], name="step"), *columns[2:]], any_step=True)
-    return Source([replace(first, name="time"), *columns[1:]] if is_timed else columns)
+    if not is_timed:
+        return Source(columns)
+    if (
+        len(columns) in (3, 5)
+        and first.first_number() > 1000 * _UNIX_TIME
+        and columns[2].is_whole()
+    ):
+        return mlflow.from_columns(columns, file.name)
+    time = replace(first, name="time")
+    if len(columns) == 3:
+        return Source([time, replace(columns[1], name="step"), columns[2]], any_step=True)
+    return Source([time, *columns[1:]])

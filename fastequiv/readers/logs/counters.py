@@ -162,14 +162,14 @@ def _epoch_length(every: int | None, fault: str, columns: list[Column]) -> int:
 
 
 def _first_epoch(epochs: Column, columns: list[Column]) -> int:
-    """0 or 1. An epoch 0 without a training loss is a validation before training."""
+    """0 or 1. An epoch 0 with a validation loss alone is a validation before training."""
     losses = names.matching(columns, names.LOSSES)
     trained = [one for one in losses if not names.means(one.name, names.HELD_OUT)]
-    fullest = max(trained, key=lambda one: one.filled.sum(), default=epochs)
-    rows = fullest.rows[:_SAMPLE]
-    if fullest.is_numeric() and (finite := np.isfinite(fullest.numbers(rows, finite=False))).any():
-        rows = rows[finite]
-    numbers = np.unique(values_at(epochs, rows))
+    counted = [epochs]
+    if trained and len(trained) < len(losses):
+        counted = trained
+    rows = max((one.rows for one in counted), key=len)[:_SAMPLE]
+    numbers = np.unique(values_at(epochs, rows if len(rows) else epochs.rows))
     return 0 if numbers[0] == 0 or counts_from_zero(numbers) else 1
 
 
@@ -189,11 +189,14 @@ def _by_epochs(epochs: Column, columns: list[Column], loss: Column, every: int |
 
         return Counter(by_fractions, epochs, epochs)
     first = _first_epoch(epochs, [loss, *columns])
+    note = f"Column {epochs.name!r} counts epochs of {length:,} steps, from {first}."
+    if first > epochs.first_number():
+        note += " Epoch 0 has no training loss, so it stands before training."
     return Counter(
         lambda rows: _times(values_at(epochs, rows) + 1 - first, length),
         epochs,
         epoch_length=length,
-        note=f"Column {epochs.name!r} counts epochs of {length:,} steps, from {first}.",
+        note=note,
     )
 
 
@@ -245,7 +248,8 @@ def _by_rows(
 
     def before(at: Integers) -> Integers:
         """The number of the latest loss, from 0."""
-        return np.maximum(np.searchsorted(loss.rows, at, "right") - 1, 0, dtype=np.int64)
+        numbers: Integers = np.searchsorted(loss.rows, at, "right") - 1
+        return numbers.clip(0)
 
     if not calls and not source.printed and {"loss", "val_loss"} <= losses:  # Keras's History
         note = f"Each row is an epoch of {length:,} steps."

@@ -56,4 +56,5 @@ def read_metrics(folder: Path, chosen: Path | None = None) -> Source:
 def from_columns(columns: list[Column], name: str) -> Source:
     """A metric's file that was copied out of its run, and read as a table."""
     loss = name if names.means(name, names.LOSSES) else "value"
-    return Source([replace(columns[1], name=loss), replace(columns[2], name="step")], any_step=True)
+    renamed = zip(columns, ("time", loss, "step"), strict=False)
+    return Source([replace(one, name=role) for one, role in renamed], any_step=True)

@@ -1,6 +1,7 @@
 """What a column holds, judged by its name."""
 
 import re
+import unicodedata
 from collections.abc import Iterable
 from functools import lru_cache
 
@@ -53,6 +54,7 @@ RUN_MARK = " - "  # as in W&B's "run - metric"
 def words(name: str) -> str:
     """`Train/Loss`, `trainLoss` and `my run - train_loss` all become `train loss`."""
     spaced = re.sub(r"(?<=[a-z])(?=[A-Z])", " ", name.rpartition(RUN_MARK)[2])
+    spaced = unicodedata.normalize("NFKC", spaced)
     return " ".join(re.findall(r"[^\W_]+", spaced.lower()))
 
 
@@ -77,6 +79,8 @@ def named(columns: list[Column], name: str) -> Column:
         or [one for one in columns if one.name.lower() == name.lower()]
         or [one for one in columns if words(one.name) == words(name) and RUN_MARK not in name]
     )
+    if not found and name.isdecimal() and int(name) > 0:  # its place, in a table without a header
+        found = columns[int(name) - 1 : int(name)]
     if len(found) != 1:
         raise InputError(
             f"it has {len(found) or 'no'} columns named {name!r}; "

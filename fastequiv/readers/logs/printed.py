@@ -14,6 +14,7 @@ TOTAL = " total"  # ends the name of the 500 in `step 50/500`
 
 _NOISE = re.compile(
     r"\x1b\[[\d;]*[A-Za-z]"  # colours
+    r"|(?<!\d)[\u00a0\u202f]|[\u00a0\u202f](?!\d)"  # hard spaces, unless they group digits
     r"|\d+%\|"  # a progress bar
     r"|\b\d{4}[-/]\d\d[-/]\d\d(?:T|\b)|\b\d\d/\d\d(?= \d\d:)"  # dates
     r"|(?<![\d.:])\d+:\d\d(?::\d\d(?:[.,]\d+)?)?\b(?!\.\d)"  # times

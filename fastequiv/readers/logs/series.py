@@ -27,7 +27,9 @@ def separated(columns: list[Column]) -> list[Column]:
             if len(parts) < 2:
                 continue
         elif _labels_splits(labels):
-            parts, mark = _rows_of(labels), "/"
+            parts, mark = {}, "/"
+            for label, rows in _rows_of(labels).items():
+                parts[names.words(label)] = rows | parts.get(names.words(label), False)
             if not labels.filled.all():
                 parts[""] = ~labels.filled
         else:
@@ -82,7 +84,7 @@ def _part(column: Column, name: str, rows: np.ndarray) -> Column:
     return replace(column, name=name, gaps=~(column.filled & rows))
 
 
-def loss_columns(columns: list[Column]) -> list[Column]:
+def _candidates(columns: list[Column]) -> list[Column]:
     """Those that could be the loss. A single value beside a series is only a summary."""
     numeric = [one for one in columns if one.is_numeric()]
     series = [one for one in numeric if np.count_nonzero(one.filled) > 1]
@@ -96,7 +98,7 @@ def loss_columns(columns: list[Column]) -> list[Column]:
 
 def choose_loss(columns: list[Column]) -> Column:
     """The only loss, or else the only one that is plainly the training loss."""
-    candidates = loss_columns(columns)
+    candidates = _candidates(columns)
     if not candidates:
         raise InputError(f"no column holds losses; there are {listed(c.name for c in columns)}")
     runs = {one.name.rpartition(names.RUN_MARK)[0] for one in candidates}

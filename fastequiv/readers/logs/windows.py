@@ -40,7 +40,7 @@ def windows_of(
         return Windows(steps, steps)
     ends = steps + 1 if from_zero or steps[0] == 0 else steps
     stride = int(np.median(np.diff(ends))) if len(ends) > 1 else ends[0]
-    starts = np.append(0 if source.trainer else max(ends[0] - stride, 0), ends[:-1])
+    starts = np.append(max(ends[0] - stride, 0), ends[:-1])
     if width == _SINCE_THE_ROW_BEFORE:
         span = "since the row before"
     elif counter.epoch_length:
