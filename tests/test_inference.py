@@ -186,7 +186,7 @@ def test_a_log_that_starts_late_measures_q_from_its_first_row():
 
 @pytest.mark.parametrize("floor", [0, 0.5, "fit"])
 def test_q_is_a_fraction_of_the_first_loss_as_it_was_logged(floor):
-    losses = (3 * CURVE + 1) * np.random.default_rng(0).normal(1, 0.1, len(CURVE))
+    losses = (3 * 0.99 ** np.arange(2000) + 1) * np.random.default_rng(0).normal(1, 0.05, 2000)
     fit = fe.fit_loss_curve(losses, PLAIN, floor=floor)
     forecast = fit.predict(HEAVY, 0.59)
     assert forecast.target == pytest.approx(fit.floor + 0.59 * (losses[0] - fit.floor))

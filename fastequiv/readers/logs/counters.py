@@ -211,7 +211,7 @@ def _within_epochs(
     first = min(int(epochs.counts(epochs.rows).min()), 1)
 
     def updates(rows: Integers) -> Integers:
-        done = values_at(inner, rows)
+        done: Integers = values_at(inner, rows)
         if totals:
             done = np.round(done / values_at(totals, rows).clip(1) * length).astype(np.int64)
         elif done.max() > length:

@@ -36,6 +36,7 @@ _REDUCTION = re.compile(
 )
 # Loss at step 50: 0.56
 _LEAD = re.compile(rf"\b(?:(?:{names.VALIDATION}|{names.TRAINING}) )?\w*(?:loss|cost)\b", re.I)
+_MAY_NAME_A_NUMBER = re.compile(r"[:=\s\[]")
 _QUALIFIED = rf"{names.LOSSES}|{names.RATES}|{names.UPDATES}"
 _COUNTER = rf"{names.COUNTERS}|{names.BATCHES}"
 _LONGEST_NAME, _LONGEST_LINE, _MOST_COLUMNS = 80, 5000, 100
@@ -51,14 +52,20 @@ class _Label(NamedTuple):
 
 def is_printed(sample: str) -> bool:
     """Whether more lines name their numbers than are rows of a table."""
-    printed = tabular = 0
+    printed, others = 0, []
     for line in sample.split("\n"):
-        found = [name for name in _pairs(line) if not name.isdigit() and not name.endswith(TOTAL)]
+        pairs = _pairs(line) if _MAY_NAME_A_NUMBER.search(line) else {}
+        found = [name for name in pairs if not name.isdigit() and not name.endswith(TOTAL)]
         if len(found) > 1 or any(names.means(name, names.LOSSES) for name in found):
             printed += not line.startswith("#")
-        elif cells := re.findall(r'[^\s,;|"]+', line[:_LONGEST_LINE]):
-            tabular += 2 * sum(map(is_number, cells)) >= len(cells) and not found
-    return printed > tabular
+        elif not found:
+            others.append(line)
+    return printed > 0 and printed > sum(map(_is_row, others))
+
+
+def _is_row(line: str) -> bool:
+    cells = re.findall(r'[^\s,;|"]+', line[:_LONGEST_LINE])
+    return 0 < len(cells) <= 2 * sum(map(is_number, cells))
 
 
 def printed_columns(text: str) -> list[Column]:
