@@ -4,6 +4,8 @@ from functools import cache
 
 import numpy as np
 
+_SCHEDULED_STEPS = 10**4  # the most that a peer takes
+
 
 @cache
 def _libraries():
@@ -17,6 +19,9 @@ def _libraries():
 def _transformation(optimizer, **changes):
     optax, given = _libraries()[2], optimizer.arguments | changes
     lr, eps = given["lr"], given.get("eps")
+    if schedule := optimizer.rate_schedule:
+        rates = _libraries()[1].array(lr * schedule.factors(0, _SCHEDULED_STEPS))
+        lr = rates.__getitem__
     match optimizer.name:
         case "SGD":
             momentum = changes.get("momentum", optimizer.momentum or None)
@@ -53,12 +58,16 @@ def _curve(optimizer, steps):
 
     def run(curvature, x, state):
         def step(carry, _):
-            x, state = _step(transformation, *carry, curvature * carry[0])
-            return (x, state), jnp.vdot(curvature * x, x)
+            x, state, average = carry
+            x, state = _step(transformation, x, state, curvature * x)
+            average = x + optimizer.ema * (average - x) if optimizer.ema else None
+            measured = average if optimizer.ema else x
+            return (x, state, average), jnp.vdot(curvature * measured, measured)
 
+        start = x, state, x if optimizer.ema else None
         initial = jnp.vdot(curvature * x, x)
         # Unrolling helps a little on a tiny problem, and hurts on a large one.
-        carry, losses = jax.lax.scan(step, (x, state), length=steps, unroll=1 + (len(x) <= 8))
+        carry, losses = jax.lax.scan(step, start, length=steps, unroll=1 + (len(x) <= 8))
         return jnp.append(1.0, losses / initial), carry
 
     # Donated buffers are updated in place, so no allocation is timed.

@@ -20,8 +20,12 @@ def curve(optimizer, curvature, steps, x0=1.0):
         value.zero_()
     x.copy_(torch.tensor(x0, dtype=torch.float64))
 
+    factors = optimizer.schedule and optimizer.rate_schedule.factors(0, steps).tolist()
+
     def run():
         for t in range(steps + 1):
+            if t and factors:
+                stepper.param_groups[0]["lr"] = optimizer.lr * factors[t - 1]
             if t:
                 stepper.step()
             torch.dot(torch.mul(curvature, x, out=x.grad), x, out=losses[t])
