@@ -3,12 +3,15 @@
 `steps_to` with its defaults, for both endpoints at `q = 0.01` through 10⁶ steps, on the curvatures
 `1/j` from a normal start. The runs cross between steps 400,000 and 820,000. The time includes
 building the problem and its [nodes](steps.md#compression). The error is that of both endpoints,
-against the crossing that stepping every coordinate gives. The sweep has 20 rates from 2.5·10⁻⁶ to
-10⁻², five values of `beta1` from 0.5 to 0.99 and four of `beta2` from 0.95 to 0.9999; its slowest
-default cell and its twenty fastest cells are checked.
+against the crossing that stepping every coordinate gives.
+
+The sweep has 20 rates from 2.5·10⁻⁶ to 10⁻², five values of `beta1` from 0.5 to 0.95 and four of
+`beta2` from 0.95 to 0.999. The smaller one takes every sixth rate, with `beta1 = 0.99` and `beta2` from
+0.99 to 0.9999. Each is checked at its highest rate, and the first also at its lowest.
 """
 
 from functools import partial
+from itertools import product
 
 import numpy as np
 import pytest
@@ -23,9 +26,10 @@ from bench.workloads import first_below, normal_start, spectrum
 
 OVER = {
     "lr": np.geomspace(2.5e-6, 1e-2, 20),
-    "beta1": [0.5, 0.8, 0.9, 0.95, 0.99],
-    "beta2": [0.95, 0.99, 0.999, 0.9999],
+    "beta1": [0.5, 0.7, 0.8, 0.9, 0.95],
+    "beta2": [0.95, 0.98, 0.99, 0.999],
 }
+SWINGING = {"lr": OVER["lr"][::6].tolist(), "beta1": [0.99], "beta2": [0.99, 0.999, 0.9999]}
 
 
 def peers(optimizer, size, target, cells=1):
@@ -68,21 +72,43 @@ def test_one_run(measure, name, size):
     )
 
 
+def swept(over):
+    return fe.sweep(fe.Quadratic(*arrays()), RUNS["Adam"], Q, over=over, max_steps=STEPS)
+
+
+def at_the_highest_rate(table):
+    return table["first"][table["lr"] == table["lr"].max()].tolist()
+
+
+def stepped_at_the_highest_rate(over):
+    problem = fe.Quadratic(*arrays())
+    cells = [fe.Adam(over["lr"][-1], betas) for betas in product(over["beta1"], over["beta2"])]
+    return [first_below(fe.loss_curve(problem, one, 800, method="step"), Q) for one in cells]
+
+
 def test_sweep(measure):
-    problem, adam, top = fe.Quadratic(*arrays()), RUNS["Adam"], OVER["lr"][-1]
-    fastest = [fe.Adam(top, (one, two)) for one in OVER["beta1"] for two in OVER["beta2"]]
-    stepped = [first_below(fe.loss_curve(problem, one, 500, method="step"), Q) for one in fastest]
+    adam = RUNS["Adam"]
 
     def checked(table):
-        slowest = table[(table["beta1"] == adam.beta1) & (table["beta2"] == adam.beta2)]
-        return [slowest["sustained"].iloc[0], *table["first"][table["lr"] == top]]
+        defaults = table[(table["beta1"] == adam.beta1) & (table["beta2"] == adam.beta2)]
+        return [defaults["sustained"].iloc[0], *at_the_highest_rate(table)]
 
     measure(
         "A sweep of 400 Adam cells, 10⁶ coordinates",
-        lambda: fe.sweep(fe.Quadratic(*arrays()), adam, Q, over=OVER, max_steps=STEPS),
+        partial(swept, OVER),
         answer=checked,
-        expected=[recorded(adam), *stepped],
+        expected=[recorded(adam), *stepped_at_the_highest_rate(OVER)],
         peers=peers(adam, SIZE, 5000, cells=400),
+    )
+
+
+def test_sweep_of_wide_swings(measure):
+    measure(
+        "12 cells with `beta1 = 0.99`, 10⁶ coordinates",
+        partial(swept, SWINGING),
+        answer=at_the_highest_rate,
+        expected=stepped_at_the_highest_rate(SWINGING),
+        peers=peers(RUNS["Adam"], SIZE, 5000, cells=12),
     )
 
 

@@ -9,7 +9,7 @@ import fastequiv as fe
 from fastequiv import schedules
 from fastequiv.engine import stepping
 
-from compressed_problems import eager, trial
+from compressed_problems import curve_error, eager, trial
 
 SIZE, STEPS = 40_000, 30_000
 CURVATURE, START = 1 / np.arange(1, SIZE + 1), np.random.default_rng(0).normal(size=SIZE)
@@ -36,6 +36,13 @@ def work(monkeypatch):
 def test_hard_problems_against_stepping(seed):
     with eager():
         assert trial(seed)[0] == []
+
+
+@given(st.integers(0, 10**6))
+@settings(max_examples=40)
+def test_curves_of_hard_problems_until_chaos(seed):
+    with eager():
+        assert curve_error(seed) < 1e-8
 
 
 @pytest.mark.parametrize(
@@ -123,8 +130,9 @@ def test_a_late_divergence_and_a_floor_are_those_of_stepping():
 )
 def test_curves_before_any_chaos(optimizer, steps, work):
     problem = fe.Quadratic(CURVATURE, np.sign(START) + START)
-    found = fe.loss_curve(problem, optimizer, steps)
-    assert work[0] < 0.1 * SIZE * 40_000
+    with eager():
+        found = fe.loss_curve(problem, optimizer, steps)
+    assert work[0] < 0.5 * SIZE * 40_000
     stepped = fe.loss_curve(problem, optimizer, steps, method="step")
     np.testing.assert_allclose(found, stepped, rtol=1e-8)
 

@@ -25,8 +25,8 @@ class Budget:
 
     def spend(self, work: float, step: int) -> bool:
         """Whether this is little beside stepping in full to `step`; if so, notes it."""
-        affordable = self.size * min(step, SPARE * max(self.full_steps, step))
-        if self.spent + work + OF_A_RUN > affordable:
+        spare = SPARE * self.size * max(self.full_steps, step)
+        if work > self.size * step / 2 or self.spent + work + OF_A_RUN > spare:
             return False
         self.spent += work + OF_A_RUN
         return True

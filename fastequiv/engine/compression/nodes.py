@@ -86,6 +86,8 @@ class Nodes:
 
     def reports(self) -> list[Report]:
         """On each of the added boxes, over the last stretch."""
+        if not self.boxes:
+            return []
         before, after, has_turned = map(self._by_box, (self._before, self.errors, self._has_turned))
         errors = self._errors_by_axis(before, after)
         is_moving = np.abs(after - before) > _STILL * (np.abs(after) + self._optimum)

@@ -8,36 +8,28 @@ from fastequiv.checks import Floats, Integers
 from fastequiv.engine.batch import Batch
 from fastequiv.engine.stepping import advance_to, skim_to, start_run
 
-# By Hoeffding, a mean of n draws from [0, 1] is further off than this over √n once in 10⁹ times.
-REACH = 3.3
-_GAPS = 8  # how many times a sample's gap to its twin rounding may move it
+FEWEST_DRAWS = 256
+_LUCK = 16  # a sample is further off than its error with a chance of about e^−16
+_GAPS = 8  # how many times its gap to a twin rounding may move it
 _HEAVIEST = 64
 
 
-@dataclass(frozen=True)
-class Sample:
-    """The part of the loss ratio that `population` holds, to within `error`."""
+class _Few:
+    """Some coordinates with other weights, and perhaps their twins."""
 
-    population: Integers
-    draws: int
-    ratios: Floats
-    error: float
+    def __init__(self, run: Batch, members: Integers, weights: Floats, has_twin: bool) -> None:
+        self.batch, self.step = replace(run, problems=run.problems.subset(members, weights)), 0
+        self.runs = [start_run(self.batch, is_twin) for is_twin in (False, True)[: 1 + has_twin]]
 
-    def part(self, steps: slice) -> "Sample":
-        return replace(self, ratios=self.ratios[steps])
-
-
-def sampled(
-    run: Batch, population: Integers, draws: int, swing: float, begin: int, end: int
-) -> Sample:
-    """One draw from each of some equal parts of the population's weight."""
-    weights = run.problems.weights[population].cumsum()
-    each = weights[-1] / draws
-    places = (np.arange(draws) + np.random.default_rng(draws).random(draws)) * each
-    chosen, times = np.unique(np.searchsorted(weights[:-1], places), return_counts=True)
-    ratios, gap, reach = _with_twin(run, population[chosen], times * each, begin, end)
-    error = REACH * max(reach, swing) * weights[-1] / draws**0.5 + _GAPS * gap
-    return Sample(population, draws, ratios[begin - end :], error)
+    def advance(self, begin: int, end: int) -> tuple[Floats, float]:
+        """The ratios that follow `begin`, and the twins' widest gap from a little before it."""
+        lead_in = max(begin - min(begin // 16 + 1, 1 << 16), self.step)
+        curves = []
+        for run in self.runs:
+            skim_to(run, self.batch, self.step, lead_in)
+            curves.append(advance_to(run, self.batch, lead_in, end))
+        self.step = end
+        return curves[0][begin - lead_in :], float(np.abs(curves[-1] - curves[0]).max())
 
 
 def heaviest_gap(run: Batch, step: int) -> float:
@@ -45,20 +37,43 @@ def heaviest_gap(run: Batch, step: int) -> float:
     A run of all coordinates has about that gap too, or a wider one."""
     weights = run.problems.weights
     heaviest = np.argpartition(weights, -_HEAVIEST)[-_HEAVIEST:]
-    return _with_twin(run, heaviest, weights[heaviest], step, step)[1]
+    return _Few(run, heaviest, weights[heaviest], has_twin=True).advance(step, step)[1]
 
 
-def _with_twin(
-    run: Batch, members: Integers, weights: Floats, begin: int, end: int
-) -> tuple[Floats, float, float]:
-    """From a little before `begin`: the ratios and their widest gap. Also the largest squared
-    error at the end."""
-    few = replace(run, problems=run.problems.subset(members, weights))
-    lead_in = begin - min(begin // 16 + 1, begin, 1 << 16)
-    curves = []
-    for is_twin in (True, False):
-        stepped = start_run(few, is_twin)
-        skim_to(stepped, few, 0, lead_in)
-        curves.append(advance_to(stepped, few, lead_in, end))
-    gap = np.abs(curves[1] - curves[0]).max()
-    return curves[1], float(gap), float((stepped.errors() ** 2).max())
+@dataclass(frozen=True)
+class Sample:
+    """The part of the loss ratio that a sampler's population holds, to within `error`."""
+
+    sampler: "Sampler"
+    ratios: Floats
+    error: float
+    is_chaotic: bool
+
+    def part(self, steps: slice) -> "Sample":
+        return replace(self, ratios=self.ratios[steps])
+
+
+class Sampler:
+    """Heavy coordinates stand for themselves. One is drawn from each equal part of the rest."""
+
+    def __init__(self, run: Batch, population: Integers, draws: int, has_twin: bool) -> None:
+        self.population, self.draws = population, draws
+        weights = run.problems.weights[population]
+        is_heavy = weights >= weights.sum() / (4 * draws)
+        members, shares = population[is_heavy], weights[is_heavy]
+        self.each = 0.0
+        if len(light := np.flatnonzero(~is_heavy)):
+            running = weights[light].cumsum()
+            self.each = running[-1] / draws
+            places = (np.arange(draws) + np.random.default_rng(draws).random(draws)) * self.each
+            members = np.r_[members, population[light[np.searchsorted(running[:-1], places)]]]
+            shares = np.r_[shares, np.full(draws, self.each)]
+        self._few, self.work = _Few(run, members, shares, has_twin), len(members) * (1 + has_twin)
+
+    def advance(self, begin: int, end: int, swing: float) -> Sample:
+        ratios, gap = self._few.advance(begin, end)
+        most = self.each * max(swing, float((self._few.runs[0].errors() ** 2).max()))  # of a draw
+        by_hoeffding = most * (_LUCK * self.draws / 2) ** 0.5
+        by_chernoff = (2 * _LUCK * most * float(ratios.max())) ** 0.5 + 2 * _LUCK * most
+        luck = min(by_hoeffding, by_chernoff)
+        return Sample(self, ratios, luck + _GAPS * gap, is_chaotic=gap > 1e-6 * ratios.max())

@@ -23,7 +23,6 @@ _CLEAR = 16  # swings away from the optimum, at which a box is still on its way
 _LEARNING_SAFETY, _MOST_DISCOUNT = 4, 0.01
 _LEAD = 1.25
 _CHAOS = 1e-10  # the part of the loss by which real coordinates have parted from their twins
-_LEAST_DRAWS = 256
 
 
 def _stretches(last_step: int) -> Iterator[int]:
@@ -85,6 +84,7 @@ class StandIn:
         self._ends, self._lead = _stretches(last_step), 1.0 if is_linear else _LEAD
         self._ahead: deque[Estimate] = deque()
         self._finer: list[Nodes] = []
+        self._sampler: samples.Sampler | None = None
         self._replaced: set[Box] = set()  # for good
         self._split: set[Box] = set()  # at all, so that their parts are at hand
         self._swings: list[tuple[int, float]] = []
@@ -103,7 +103,12 @@ class StandIn:
             self._swings.append((self.step, nodes.swing))
             self.budget.spent += nodes.size * len(estimate.ratios) + costs.OF_A_LOOK
         live = [one for one in reports if one.box.weight and one.box not in self._replaced]
-        return replace(estimate, reports=live)
+        sample = None
+        if self._sampler:
+            sample = self._sampler.advance(estimate.begin, estimate.end, self.swing)
+            estimate.ratios[:] += sample.ratios
+            self.budget.spent += self._sampler.work * len(estimate.ratios)
+        return replace(estimate, reports=live, sample=sample)
 
     def _look_ahead(self) -> None:
         first, twin, end = self.first, self._twin, next(self._ends)
@@ -155,18 +160,23 @@ class StandIn:
                 lasts &= not self.for_curve or misfit * _MOST_DISCOUNT > least
                 better = self._refined(estimate, max(least - bursts, misfit / _AIM), lasts)
             else:
-                better, lasts = self._sampled(estimate, max(least - misfit, bursts / _AIM)), False
+                better = self._sampled(estimate, max(least - misfit, bursts / _AIM), lasts)
             if better is None:
                 return False
             estimate = better
 
-    def _replace(self, estimate: Estimate, added: list[Box], removed: list[Box]) -> Nodes:
+    def _replace(
+        self, estimate: Estimate, added: list[Box], removed: list[Box], lasts: bool
+    ) -> Nodes:
         nodes = Nodes(self.run, self.tree.space, added, removed)
         nodes.catch_up(estimate.begin // 2)
         nodes.catch_up(estimate.begin)
         self._swings.append((self.step, nodes.swing))
         estimate.ratios[:] += nodes.advance(estimate.end)
         self._swings.append((self.step, nodes.swing))
+        if lasts:
+            self._finer.append(nodes)
+            self._replaced.update(removed)
         return nodes
 
     def _refined(self, estimate: Estimate, goal: float, lasts: bool) -> Estimate | None:
@@ -184,39 +194,40 @@ class StandIn:
         self._split.update(removed)
         added = [box for one in reports[cut:] for box in self.tree.split(one.box, one.worst_axis)]
         before = estimate.ratios.copy()
-        nodes = self._replace(estimate, added, removed)
+        nodes = self._replace(estimate, added, removed, lasts)
         if self.for_curve and len(before) > 1:
             claimed = sum(report.raw_error for report in reports[cut:])
             seen = _LEARNING_SAFETY * np.abs(estimate.ratios - before).max() / claimed
             nodes.discount = float(np.clip(seen, _MOST_DISCOUNT, 1))
-        if lasts:
-            self._finer.append(nodes)
-            self._replaced.update(removed)
         return replace(estimate, reports=reports[:cut] + nodes.reports())
 
-    def _sampled(self, estimate: Estimate, goal: float) -> Estimate | None:
+    def _sampled(self, estimate: Estimate, goal: float, lasts: bool) -> Estimate | None:
         """Has a sample stand for the boxes that only swing, or a larger sample than before."""
         swing, before = self.swing, estimate.sample
         kept = [report for report in estimate.reports if report.reach > _SAFETY * swing]
         removed = [report.box for report in estimate.reports if report.reach <= _SAFETY * swing]
-        members = [box.members for box in removed] + ([before.population] if before else [])
+        members = [box.members for box in removed]
         left = self.bursts(Estimate(estimate.begin, estimate.ratios, kept))
-        if not members or left > self.bursts(estimate) / 2:
+        if not (members or before) or left > self.bursts(estimate) / 2:
             return None
+        draws = samples.FEWEST_DRAWS
+        if before:
+            members.append(before.sampler.population)
+            growth = 1 if before.error < goal / 2 else np.clip(2 * (before.error / goal) ** 2, 3, 8)
+            draws = int(before.sampler.draws * growth)
         population = np.concatenate(members)
-        needed = (samples.REACH * swing * self.run.problems.weights[population].sum() / goal) ** 2
-        draws = max(1.5 * needed, _LEAST_DRAWS, 4 * before.draws if before else 0)
-        stepped = 2 * draws + sum(box.weights.size for box in removed)
-        if not self.budget.spend(
-            stepped * estimate.end + costs.OF_A_MEMBER * len(population), estimate.end
-        ):
+        has_twin = lasts or before is None or before.is_chaotic
+        stepped = 2 * draws * (1 + has_twin) + sum(box.weights.size for box in removed)
+        work = stepped * estimate.end + costs.OF_A_MEMBER * len(population) / 4
+        if not self.budget.spend(work, estimate.end):
             return None
-        sample = samples.sampled(
-            self.run, population, int(draws), swing, estimate.begin, estimate.end
-        )
+        sampler = samples.Sampler(self.run, population, draws, has_twin)
+        sample = sampler.advance(estimate.begin, estimate.end, swing)
         estimate.ratios[:] += sample.ratios - (before.ratios if before else 0)
         if removed:
-            self._replace(estimate, [], removed)
+            self._replace(estimate, [], removed, lasts)
+        if lasts:
+            self._sampler = sampler
         return replace(estimate, reports=kept, sample=sample)
 
 
