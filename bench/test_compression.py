@@ -6,8 +6,8 @@ building the problem and its [nodes](steps.md#compression). The error is that of
 against the crossing that stepping every coordinate gives.
 
 The sweep has 20 rates from 2.5·10⁻⁶ to 10⁻², five values of `beta1` from 0.5 to 0.95 and four of
-`beta2` from 0.95 to 0.999. The smaller one takes every sixth rate, with `beta1 = 0.99` and `beta2` from
-0.99 to 0.9999. Each is checked at its highest rate, and the first also at its lowest.
+`beta2` from 0.95 to 0.999. The smaller one takes every sixth rate, with `beta1 = 0.99` and `beta2`
+from 0.99 to 0.9999. Each is checked at its highest rate, and the first also at its lowest.
 """
 
 from functools import partial

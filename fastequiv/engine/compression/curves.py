@@ -8,6 +8,7 @@ from fastequiv.checks import Floats, Integers
 from fastequiv.engine import stepping
 from fastequiv.engine.batch import Batch
 from fastequiv.engine.compression import costs
+from fastequiv.engine.compression.refining import settle
 from fastequiv.engine.compression.stand_in import Estimate, StandIn
 
 _ACCURACY = 1e-8
@@ -33,7 +34,7 @@ def curve(run: Batch, steps: Integers | None) -> Floats:
             else:
                 places = slice(*np.searchsorted(steps, [begin, end], side="right"))
                 wanted = steps[places] - begin - 1
-            if len(wanted) and not settle(
+            if len(wanted) and not make_accurate(
                 stand_in, estimate, wanted if len(found) <= _FEW else None
             ):
                 unsettled = places.stop
@@ -44,13 +45,13 @@ def curve(run: Batch, steps: Integers | None) -> Floats:
     return found
 
 
-def settle(stand_in: StandIn, estimate: Estimate, wanted: Integers | None) -> bool:
+def make_accurate(stand_in: StandIn, estimate: Estimate, wanted: Integers | None) -> bool:
     """Makes these of the estimate's ratios accurate, or all, as far as chaos allows."""
     tolerance = partial(_tolerance, stand_in)
     if wanted is None:
-        return stand_in.settle(estimate, tolerance)
+        return settle(stand_in, estimate, tolerance)
     parts = (estimate.part(step, step) for step in wanted.tolist())
-    return all(stand_in.settle(part, tolerance, lasts=False) for part in parts)
+    return all(settle(stand_in, part, tolerance, lasts=False) for part in parts)
 
 
 def _tolerance(stand_in: StandIn, ratios: Floats) -> Floats:

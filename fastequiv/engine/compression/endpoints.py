@@ -11,6 +11,7 @@ from fastequiv.counts import FOREVER
 from fastequiv.engine import watching
 from fastequiv.engine.batch import Batch
 from fastequiv.engine.compression import costs, curves
+from fastequiv.engine.compression.refining import settle
 from fastequiv.engine.compression.samples import heaviest_gap
 from fastequiv.engine.compression.stand_in import Estimate, StandIn
 from fastequiv.engine.native import Records, lib, no_crossings
@@ -20,7 +21,7 @@ from fastequiv.engine.stepping import frozen_from, ratios_of, start_run
 from fastequiv.engine.tails import Tail, can_skip_tail
 from fastequiv.optimizers import Optimizer
 
-_SMALL = 0.01
+_SMALL = 0.01  # of q: bursts up to this leave a marked endpoint close to the true one
 _ROUNDING_OF_X = 2.0**-39  # as much as a twin is given, times the factor on its gap
 
 
@@ -91,7 +92,7 @@ class _Question:
         run, stand_in = self.run, self.stand_in
         estimate = stand_in.advance()
         end, gap = estimate.end, self._known_gap(estimate)
-        if stand_in.settle(estimate, partial(self._margins, gap)):
+        if settle(stand_in, estimate, partial(self._margins, gap)):
             self._note(estimate, gap)
         elif end > run.horizon and self.stepped_to == estimate.begin:
             self.is_answered = True  # without max_steps, stepping has a lower cap
@@ -129,7 +130,7 @@ class _Question:
         watching.note(self.crossings, run.thresholds, run.problems, ratios, gaps, quiet=0.0)
         if estimate.end == self.freezes_at:
             if ratios[-1] > run.thresholds[0]:  # it will be reported as the floor
-                curves.settle(self.stand_in, estimate, np.array([len(ratios) - 1]))
+                curves.make_accurate(self.stand_in, estimate, np.array([len(ratios) - 1]))
             watching.freeze(self.crossings, run.thresholds, ratios[-1])
         elif self.tail and estimate.end >= self.tail.next_look:
             self.tail.look(None, estimate.end, self.crossings, is_trusted=False)

@@ -1,11 +1,10 @@
-"""A run of nodes that stands in for a run of all coordinates, and is refined where that matters."""
+"""A run of nodes that stands in for a run of all coordinates."""
 
 from collections import deque
-from collections.abc import Callable, Iterator
+from collections.abc import Iterator
 from dataclasses import dataclass, replace
 
 import numpy as np
-from numpy.typing import NDArray
 
 from fastequiv.checks import Floats
 from fastequiv.counts import FOREVER
@@ -14,14 +13,9 @@ from fastequiv.engine.compression import costs, samples
 from fastequiv.engine.compression.boxes import Box, tree_for
 from fastequiv.engine.compression.nodes import Nodes, Report
 
-# The error that each of some ratios can bear.
-Tolerance = Callable[[Floats], Floats]
-
-_SAFETY = 2
-_AIM = 30  # by how much one refinement tries to cut the error, at most
+SAFETY = 2
 _CLEAR = 16  # swings away from the optimum, at which a box is still on its way
-_LEARNING_SAFETY, _MOST_DISCOUNT = 4, 0.01
-_LEAD = 1.25
+_LEAD = 1.25  # how far ahead the first nodes run, as a factor on the step
 _CHAOS = 1e-10  # the part of the loss by which real coordinates have parted from their twins
 
 
@@ -49,7 +43,7 @@ class Estimate:
     @property
     def misfit(self) -> float:
         """The error of the boxes' polynomials."""
-        return _SAFETY * sum(report.error for report in self.reports)
+        return SAFETY * sum(report.error for report in self.reports)
 
     def part(self, first: int, last: int) -> "Estimate":
         steps = slice(first, last + 1)
@@ -61,11 +55,7 @@ class StandIn:
     """Its first nodes run some way ahead, since a coordinate may burst before any node does."""
 
     def __init__(self, run: Batch, last_step: int, goes_on: bool, for_curve: bool = False) -> None:
-        """`goes_on` says that a run of all coordinates would have to reach `last_step`.
-
-        Estimates of error are far too high, which is cheap at one crossing but not along a whole
-        curve. `for_curve` lowers them by what refining is seen to change.
-        """
+        """`goes_on` says that a run of all coordinates would have to reach `last_step`."""
         if schedule := run.optimizer.rate_schedule:
             held = run.optimizer.replace(schedule=schedule.held_from(last_step - 1))
             run = replace(run, optimizer=held)
@@ -84,9 +74,9 @@ class StandIn:
         self._ends, self._lead = _stretches(last_step), 1.0 if is_linear else _LEAD
         self._ahead: deque[Estimate] = deque()
         self._finer: list[Nodes] = []
-        self._sampler: samples.Sampler | None = None
+        self.sampler: samples.Sampler | None = None
         self._replaced: set[Box] = set()  # for good
-        self._split: set[Box] = set()  # at all, so that their parts are at hand
+        self.split: set[Box] = set()  # at all, so that their parts are at hand
         self._swings: list[tuple[int, float]] = []
 
     def advance(self) -> Estimate:
@@ -104,10 +94,10 @@ class StandIn:
             self.budget.spent += nodes.size * len(estimate.ratios) + costs.OF_A_LOOK
         live = [one for one in reports if one.box.weight and one.box not in self._replaced]
         sample = None
-        if self._sampler:
-            sample = self._sampler.advance(estimate.begin, estimate.end, self.swing)
+        if self.sampler:
+            sample = self.sampler.advance(estimate.begin, estimate.end, self.swing)
             estimate.ratios[:] += sample.ratios
-            self.budget.spent += self._sampler.work * len(estimate.ratios)
+            self.budget.spent += self.sampler.work * len(estimate.ratios)
         return replace(estimate, reports=live, sample=sample)
 
     def _look_ahead(self) -> None:
@@ -137,37 +127,12 @@ class StandIn:
         not lessen this error, but a sample does."""
         swing = self.swing
         weight = sum(one.box.weight for one in estimate.reports if one.clearance <= _CLEAR * swing)
-        return _SAFETY * weight * swing + (estimate.sample.error if estimate.sample else 0)
+        return SAFETY * weight * swing + (estimate.sample.error if estimate.sample else 0)
 
-    def settle(self, estimate: Estimate, tolerance: Tolerance, lasts: bool = True) -> bool:
-        """Corrects the ratios in place until the tolerance is met. False if that would take too
-        much work. Finer boxes are kept while most of the stretch needs them, if `lasts`."""
-        while True:
-            misfit, bursts = estimate.misfit, self.bursts(estimate)
-            allowed = tolerance(estimate.ratios)
-            is_doubtful = ~(allowed > misfit + bursts)
-            if not is_doubtful.any():
-                return True
-            if is_doubtful.mean() < 0.5:
-                parts = [estimate.part(*ends) for ends in _clusters(is_doubtful)]
-                if len(parts[0].ratios) < len(estimate.ratios):
-                    return all(self.settle(one, tolerance, False) for one in parts)
-            least = float(allowed.min())
-            if not np.isfinite(least + misfit + bursts):
-                return False
-            if misfit > bursts / 2:
-                # The last refinement for a curve only confirms the one before.
-                lasts &= not self.for_curve or misfit * _MOST_DISCOUNT > least
-                better = self._refined(estimate, max(least - bursts, misfit / _AIM), lasts)
-            else:
-                better = self._sampled(estimate, max(least - misfit, bursts / _AIM), lasts)
-            if better is None:
-                return False
-            estimate = better
-
-    def _replace(
+    def exchange(
         self, estimate: Estimate, added: list[Box], removed: list[Box], lasts: bool
     ) -> Nodes:
+        """Corrects the estimate's ratios in place, and if it `lasts` all later ones too."""
         nodes = Nodes(self.run, self.tree.space, added, removed)
         nodes.catch_up(estimate.begin // 2)
         nodes.catch_up(estimate.begin)
@@ -178,61 +143,3 @@ class StandIn:
             self._finer.append(nodes)
             self._replaced.update(removed)
         return nodes
-
-    def _refined(self, estimate: Estimate, goal: float, lasts: bool) -> Estimate | None:
-        """Splits the worst boxes, until the others' errors add up to half the goal."""
-        reports = sorted(estimate.reports, key=lambda report: report.error)
-        errors = _SAFETY * np.cumsum([report.error for report in reports])
-        cut = min(int(np.searchsorted(errors, goal / 2, "right")), len(reports) - 1)
-        removed = [report.box for report in reports[cut:]]
-        members = sum(len(box.members) for box in removed if box not in self._split)
-        stepped = 5 * sum(box.weights.size for box in removed)
-        if not self.budget.spend(
-            costs.OF_A_MEMBER * members + stepped * estimate.end, estimate.end
-        ):
-            return None
-        self._split.update(removed)
-        added = [box for one in reports[cut:] for box in self.tree.split(one.box, one.worst_axis)]
-        before = estimate.ratios.copy()
-        nodes = self._replace(estimate, added, removed, lasts)
-        if self.for_curve and len(before) > 1:
-            claimed = sum(report.raw_error for report in reports[cut:])
-            seen = _LEARNING_SAFETY * np.abs(estimate.ratios - before).max() / claimed
-            nodes.discount = float(np.clip(seen, _MOST_DISCOUNT, 1))
-        return replace(estimate, reports=reports[:cut] + nodes.reports())
-
-    def _sampled(self, estimate: Estimate, goal: float, lasts: bool) -> Estimate | None:
-        """Has a sample stand for the boxes that only swing, or a larger sample than before."""
-        swing, before = self.swing, estimate.sample
-        kept = [report for report in estimate.reports if report.reach > _SAFETY * swing]
-        removed = [report.box for report in estimate.reports if report.reach <= _SAFETY * swing]
-        members = [box.members for box in removed]
-        left = self.bursts(Estimate(estimate.begin, estimate.ratios, kept))
-        if not (members or before) or left > self.bursts(estimate) / 2:
-            return None
-        draws = samples.FEWEST_DRAWS
-        if before:
-            members.append(before.sampler.population)
-            growth = 1 if before.error < goal / 2 else np.clip(2 * (before.error / goal) ** 2, 3, 8)
-            draws = int(before.sampler.draws * growth)
-        population = np.concatenate(members)
-        has_twin = lasts or before is None or before.is_chaotic
-        stepped = 2 * draws * (1 + has_twin) + sum(box.weights.size for box in removed)
-        work = stepped * estimate.end + costs.OF_A_MEMBER * len(population) / 4
-        if not self.budget.spend(work, estimate.end):
-            return None
-        sampler = samples.Sampler(self.run, population, draws, has_twin)
-        sample = sampler.advance(estimate.begin, estimate.end, swing)
-        estimate.ratios[:] += sample.ratios - (before.ratios if before else 0)
-        if removed:
-            self._replace(estimate, [], removed, lasts)
-        if lasts:
-            self._sampler = sampler
-        return replace(estimate, reports=kept, sample=sample)
-
-
-def _clusters(is_doubtful: NDArray[np.bool_]) -> list[tuple[int, int]]:
-    """The first and last of each group of doubtful steps, of which there are at most eight."""
-    steps = np.flatnonzero(is_doubtful)
-    groups = np.split(steps, 1 + np.flatnonzero(np.diff(steps) > 1 + len(is_doubtful) // 8))
-    return [(int(group[0]), int(group[-1])) for group in groups]
