@@ -59,7 +59,8 @@ class Tabular(ABC):
     """A result that prints as its table."""
 
     @abstractmethod
-    def table(self) -> Table: ...
+    def table(self) -> Table:
+        """The result as it prints."""
 
     def __repr__(self) -> str:
         return self.table().text()

@@ -7,6 +7,7 @@ import pkgutil
 import sys
 from collections.abc import Callable
 from dataclasses import dataclass, replace
+from functools import cache
 from types import FunctionType
 from typing import Any, Self
 
@@ -14,25 +15,61 @@ from fastequiv import checks
 from fastequiv.checks import FINITE, Floats, InputError
 from fastequiv.optimizers.base import RATE, Optimizer, refuse_unknown
 
-_SHARED = ("schedule", "ema")
+_SHARED = {"schedule": None, "ema": 0.0}  # with their defaults
 _FORM = "def MyRule(x, g, <state...>, *, lr=..., <hyperparameters...>)"
+_USAGE = "Call it to get an optimizer. Like any `Optimizer`, it also takes `schedule` and `ema`."
 
 
 @dataclass(frozen=True)
 class Rule:
-    """What `@rule` makes of a function: call it with hyperparameters to get an optimizer."""
+    """What `@rule` makes of a function: call it with hyperparameters to get an optimizer.
+
+    Attributes:
+        function: The update rule.
+        slots: How many state values it keeps for each coordinate.
+        keywords: Its keyword-only parameters in order, `t` included.
+        clock_ceiling: Gives the optimizer's `clock_ceiling`, if the rule has one.
+    """
 
     function: FunctionType
     slots: int
-    keywords: tuple[str, ...]  # in the function's order, `t` included
+    keywords: tuple[str, ...]
     clock_ceiling: Callable[[Optimizer, Floats], Floats | None] | None = None
+
+    def __new__(cls, function: FunctionType, *args: Any, **named: Any) -> Rule:
+        return object.__new__(_class_named(function.__name__))
+
+    def __post_init__(self) -> None:
+        """Takes on the function's name and docstring, for `help()`."""
+        function = self.function
+        description = inspect.getdoc(function) or f"The update rule `{function.__name__}`."
+        self.__dict__.update(
+            __name__=function.__name__,
+            __module__=function.__module__,
+            __doc__=f"{description}\n\n{_USAGE}",
+            __signature__=self._signature(),
+        )
+
+    def __get__(self, instance: object, owner: type | None = None) -> Self:
+        """`help()` shows the signature only of what has this method, as functions do."""
+        return self
+
+    def _signature(self) -> inspect.Signature:
+        defaults, parameter = self.defaults | _SHARED, inspect.Parameter
+        lr, *others = (
+            parameter(name, parameter.KEYWORD_ONLY, default=defaults.get(name, parameter.empty))
+            for name in dict.fromkeys(["lr", *self.hyperparameters, *_SHARED])
+        )
+        return inspect.Signature([lr.replace(kind=parameter.POSITIONAL_OR_KEYWORD), *others])
 
     @property
     def hyperparameters(self) -> list[str]:
+        """The names of its hyperparameters, `lr` among them."""
         return [name for name in self.keywords if name != "t"]
 
     @property
     def defaults(self) -> dict[str, Any]:
+        """The default of every hyperparameter that has one."""
         given = self.function.__kwdefaults__ or {}
         return {name: given[name] for name in self.hyperparameters if name in given}
 
@@ -54,6 +91,12 @@ class Rule:
 
     def __repr__(self) -> str:
         return f"<rule {self.function.__name__}{inspect.signature(self.function)}>"
+
+
+@cache
+def _class_named(name: str) -> type[Rule]:
+    """`help()` heads its page with the name of an object's class."""
+    return type(name, (Rule,), {})
 
 
 def _hyperparameter(name: str, value: Any) -> float:
@@ -82,7 +125,7 @@ class RuleOptimizer(Optimizer):
 
     @property
     def defaults(self) -> dict[str, Any]:
-        return {"schedule": None, "ema": 0.0} | self.definition.defaults
+        return _SHARED | self.definition.defaults
 
     @property
     def lr(self) -> float:

@@ -55,9 +55,7 @@ class Quadratic:
     noise: Floats | None
     initial_loss: float
     basis: Basis
-    least_ratio: float = (
-        0.0  # for a fitted problem, the loss ratio below which its log says nothing
-    )
+    least_ratio: float = 0.0
 
     def __init__(
         self,
