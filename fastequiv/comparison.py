@@ -51,6 +51,7 @@ class Comparison(Tabular):
 
     @property
     def q(self) -> float:
+        """The fraction of the initial loss that was asked for."""
         return self.run.q
 
     @property
@@ -64,6 +65,12 @@ class Comparison(Tabular):
         return getattr(self.run, self.endpoint)  # type: ignore[no-any-return]
 
     def to_dict(self) -> dict[str, Any]:
+        """The result as a dict.
+
+        Returns:
+            `q`, `endpoint`, `t0`, `observed`, `predicted`, `error` and `verdict`; the problem and
+            the optimizers as text; and both runs as dicts.
+        """
         names = ("q", "endpoint", "t0", "observed", "predicted", "error", "verdict")
         return {
             **{name: repr(getattr(self, name)) for name in ("problem", "reference", "optimizer")},

@@ -9,13 +9,26 @@ from typing import Any
 
 @dataclass(frozen=True)
 class Table:
+    """A result as rows of text.
+
+    Attributes:
+        title: The line above the table.
+        header: The columns' names.
+        rows: Each row's cells.
+        notes: The lines below the table.
+    """
+
     title: str
     header: Sequence[str]
     rows: Sequence[Sequence[str]]
     notes: Sequence[str] = ()
 
     def text(self) -> str:
-        """The first column to the left, the others to the right."""
+        """The table for a terminal.
+
+        Returns:
+            Its lines, with the first column to the left and the others to the right.
+        """
         grid = [self.header, *self.rows]
         widths = [max(map(len, column)) for column in zip(*grid, strict=True)]
         lines = (
@@ -25,6 +38,11 @@ class Table:
         return "\n".join([self.title, *(f"  {line}".rstrip() for line in lines), *self.notes])
 
     def html(self) -> str:
+        """The table for a notebook or a page.
+
+        Returns:
+            A fragment of HTML, with every cell escaped.
+        """
         from html import escape
 
         def row(cells: Sequence[str], tag: str) -> str:
@@ -60,7 +78,11 @@ class Tabular(ABC):
 
     @abstractmethod
     def table(self) -> Table:
-        """The result as it prints."""
+        """The result as it prints.
+
+        Returns:
+            A `Table`, which has `text()` and `html()`.
+        """
 
     def __repr__(self) -> str:
         return self.table().text()

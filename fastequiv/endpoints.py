@@ -13,7 +13,15 @@ OBTAINED_BY: tuple[ObtainedBy, ...] = get_args(ObtainedBy)
 
 
 class Status(StrEnum):
-    """Why an endpoint is missing, if one is."""
+    """Why an endpoint is missing, if one is.
+
+    Attributes:
+        REACHED: Both endpoints were found.
+        NOT_JUDGED: The run stopped at its first crossing, so `sustained` is missing.
+        NOT_REACHED: An endpoint was not reached within the horizon.
+        NEVER: The loss ends up above `q`, so there is no `sustained`. It may dip below on the way.
+        DIVERGED: The loss grows without bound, or turns NaN. It may dip below `q` first.
+    """
 
     REACHED = "reached"
     NOT_JUDGED = "not_judged"
@@ -86,12 +94,24 @@ class Endpoints(Tabular):
                 return "The loss grows without bound, or turns NaN: try a lower lr."
 
     def doubt(self, endpoint: Endpoint) -> str | None:
-        """Why no verdict can rest on this endpoint, if it is sensitive."""
+        """Why no verdict can rest on this endpoint, if it is sensitive.
+
+        Args:
+            endpoint: "first" or "sustained".
+
+        Returns:
+            The reason in words, or None if it is not sensitive.
+        """
         if endpoint == "sustained" and self.still_crossing:
             return "still crossing q at the horizon"
         return "sensitive to rounding" if getattr(self, f"{endpoint}_sensitive") else None
 
     def to_dict(self) -> dict[str, Any]:
+        """The result as a dict.
+
+        Returns:
+            Every field by name, and `sensitive`.
+        """
         return {**vars(self), "sensitive": self.sensitive}
 
     def table(self) -> Table:

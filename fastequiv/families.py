@@ -13,7 +13,17 @@ __all__ = ["log_spaced", "power_law", "two_directions"]
 def two_directions(
     alpha: float = 0.02, slow: float = 0.001, fast: float = 0.5, grad_norm: float | None = None
 ) -> Quadratic:
-    """The study's problem: a direction of curvature `slow` holds the share `alpha` of the loss."""
+    """The study's problem: a slow direction and a fast one.
+
+    Args:
+        alpha: The slow direction's share of the initial loss, from 0 to 1.
+        slow: Its curvature.
+        fast: The other direction's curvature.
+        grad_norm: The norm of the initial gradient. Without it, the initial loss is 1.
+
+    Returns:
+        The problem.
+    """
     alpha = checks.number("alpha", alpha, UNIT)
     slow, fast = checks.number("slow", slow, POSITIVE), checks.number("fast", fast, POSITIVE)
     return Quadratic.from_shares(*two_curvatures_and_shares(alpha, slow, fast), grad_norm=grad_norm)

@@ -25,15 +25,30 @@ _MAX_STEPS = 10**15
 
 @dataclass(frozen=True)
 class Schedule:
-    """Factors on the rate. Made by the functions of this module, or from an array or function."""
+    """Factors on the rate. Made by the functions of this module, or from an array or function.
+
+    Attributes:
+        label: How it prints.
+        shape: Gives the factors for an array of consecutive update numbers.
+        end: The update from which the factor is constant; None if that is not known.
+        identity: What tells it from another schedule with the same label, such as its function.
+    """
 
     label: str
     shape: Callable[[Floats], Floats] = field(repr=False, compare=False)
-    end: int | None  # the factor is constant from this update on; None if that is not known
+    end: int | None
     identity: object = field(default=None, repr=False)
 
     def factors(self, begin: int, end: int) -> Floats:
-        """The factors of updates `begin` to `end − 1`."""
+        """The factors of some consecutive updates.
+
+        Args:
+            begin: The number of the first update, counted from 0.
+            end: One more than the number of the last.
+
+        Returns:
+            An array of `end − begin` factors.
+        """
         moving = end if self.end is None else min(end, max(begin, self.end) + 1)
         factors = np.empty(end - begin)
         if moving > begin:
@@ -62,28 +77,72 @@ ScheduleLike = Schedule | ArrayLike | Callable[[int], float]
 
 
 def warmup(steps: int) -> Schedule:
-    """Rises in equal parts to 1, which update number `steps − 1` reaches."""
+    """Rises in equal parts to 1, and stays there.
+
+    Args:
+        steps: The updates that the rise takes. Update number `steps − 1` has the factor 1.
+
+    Returns:
+        The schedule, for an optimizer's `schedule=`.
+    """
     steps = _length("steps", steps, 1)
     return Schedule(f"warmup({steps})", partial(_rise, steps), steps)
 
 
 def linear(steps: int, final: float = 0.0, warmup: int = 0) -> Schedule:
-    """Falls in a line to `final` at `steps`, which includes the warm-up."""
+    """Falls in a line from 1 to `final`.
+
+    Args:
+        steps: The update at which it reaches `final`. This includes the warm-up.
+        final: The last factor, from 0 to 1.
+        warmup: The first updates, over which the factor rises in equal parts to 1.
+
+    Returns:
+        The schedule, for an optimizer's `schedule=`.
+    """
     return _falling("linear", steps, final, warmup)
 
 
 def cosine(steps: int, final: float = 0.0, warmup: int = 0) -> Schedule:
-    """Falls along half a cosine to `final` at `steps`, which includes the warm-up."""
+    """Falls along half a cosine from 1 to `final`.
+
+    Args:
+        steps: The update at which it reaches `final`. This includes the warm-up.
+        final: The last factor, from 0 to 1.
+        warmup: The first updates, over which the factor rises in equal parts to 1.
+
+    Returns:
+        The schedule, for an optimizer's `schedule=`.
+    """
     return _falling("cosine", steps, final, warmup)
 
 
 def warmup_stable_decay(steps: int, warmup: int, decay: int, final: float = 0.0) -> Schedule:
-    """Warms up, holds 1, and falls in a line to `final` over the last `decay` of `steps`."""
+    """Warms up, holds 1, and falls in a line to `final`.
+
+    Args:
+        steps: The length of all three parts together.
+        warmup: The first updates, over which the factor rises in equal parts to 1.
+        decay: The last updates, over which it falls.
+        final: The last factor, from 0 to 1.
+
+    Returns:
+        The schedule, for an optimizer's `schedule=`.
+    """
     return _falling("warmup_stable_decay", steps, final, warmup, decay)
 
 
 def step(milestones: Sequence[int], gamma: float = 0.1, warmup: int = 0) -> Schedule:
-    """Multiplies the rate by `gamma` at each milestone, like torch's `MultiStepLR`."""
+    """Multiplies the rate by `gamma` at each milestone, like torch's `MultiStepLR`.
+
+    Args:
+        milestones: The numbers of the first updates at each new rate, counted from 0.
+        gamma: The factor at each milestone.
+        warmup: The first updates, over which the factor rises in equal parts to 1.
+
+    Returns:
+        The schedule, for an optimizer's `schedule=`.
+    """
     drops = np.sort(checks.integers("milestones", milestones, 0, _MAX_STEPS))
     gamma = checks.number("gamma", gamma, NON_NEGATIVE)
     warmup = _length("warmup", warmup, 0)

@@ -31,13 +31,21 @@ class Abandoned(Exception):
 
 
 def set_threads(threads: int | None) -> None:
-    """Sets the number of threads for the whole process; None restores the default."""
+    """Sets the number of threads for the whole process. Answers do not depend on it.
+
+    Args:
+        threads: At least 1, or None to restore the default.
+    """
     global _chosen
     _chosen = None if threads is None else checks.integer("threads", threads, 1, _MAX_THREADS)
 
 
 def get_threads() -> int:
-    """The threads in use: `set_threads`, else FASTEQUIV_THREADS, else the cores allowed."""
+    """The number of threads in use.
+
+    Returns:
+        What `set_threads` chose, else FASTEQUIV_THREADS, else the cores that the process may use.
+    """
     if threads := _limit.get() or _chosen:
         return threads
     if text := os.environ.get("FASTEQUIV_THREADS", "").strip():

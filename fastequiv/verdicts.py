@@ -16,7 +16,13 @@ Flags = NDArray[np.bool_]
 
 
 class Verdict(StrEnum):
-    """Whether a prediction's error is small, large, or in between."""
+    """Whether a prediction's error is small, large, or in between.
+
+    Attributes:
+        HOLDS: The relative error is at most `holds`, by default 5%.
+        BETWEEN: It lies between the two bounds.
+        FAILS: It is at least `fails`, by default 50%, or a finite count was predicted as "never".
+    """
 
     HOLDS = "holds"
     BETWEEN = "between"
@@ -24,6 +30,7 @@ class Verdict(StrEnum):
 
     @property
     def words(self) -> str:
+        """The verdict as it follows "the prediction" in a sentence."""
         return "is in between" if self is Verdict.BETWEEN else self.value
 
 

@@ -90,7 +90,11 @@ def test_help_shows_the_call_and_explains_each_argument(name):
 
 @fe.rule
 def Clipped(x, g, m, *, limit, t, lr=0.1):
-    """Momentum, with a limit on the step."""
+    """Momentum, with a limit on the step.
+
+    Returns:
+        The change to x, and the new momentum.
+    """
     return -lr * min(max(m + g, -limit), limit), (m + g) / (1 + t)
 
 
@@ -98,13 +102,18 @@ def test_help_describes_a_users_rule():
     text = help_on(Clipped)
     assert "Clipped(lr=0.1, *, limit, schedule=None, ema=0.0)" in text
     assert "Momentum, with a limit on the step." in text
+    assert "The change to x" not in text
     assert "Rule" not in text
 
 
 def test_help_on_a_rule_without_a_docstring():
-    text = help_on(fe.rule(lambda x, g, *, lr: -lr * g))
-    assert "(lr, *, schedule=None, ema=0.0)" in text
-    assert "Call it to get an optimizer." in text
+    @fe.rule
+    def Plain(x, g, *, lr):
+        return -lr * g
+
+    text = help_on(Plain)
+    assert "Plain(lr, *, schedule=None, ema=0.0)" in text
+    assert "An `Optimizer` with these hyperparameters" in text
 
 
 @pytest.mark.parametrize("optimizer", [fe.Lion(lr=0.01), Clipped(limit=1)], ids=repr)

@@ -51,12 +51,23 @@ INSTRUCTION_SETS = _listed(lib.fe_instruction_set)
 
 
 def get_instruction_set() -> str:
-    """The instruction set that the kernels use: by default the best that the processor has."""
+    """The instruction set that the kernels use: by default the best that the processor has.
+
+    Returns:
+        "avx512", "avx2" or "baseline".
+    """
     return str(ffi.string(lib.fe_active_instruction_set()).decode())
 
 
 def set_instruction_set(name: str) -> None:
-    """Makes the whole process use "avx512", "avx2" or "baseline", if the processor has it."""
+    """Makes the whole process use an instruction set.
+
+    Args:
+        name: "avx512", "avx2" or "baseline".
+
+    Raises:
+        ValueError: If the processor does not have it.
+    """
     checks.choice("instruction set", name, INSTRUCTION_SETS)
     lib.fe_use_instruction_set(INSTRUCTION_SETS.index(name))
 

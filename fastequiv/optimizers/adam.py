@@ -22,10 +22,12 @@ class AdamLike(Optimizer):
 
     @property
     def beta1(self) -> float:
+        """The first of the `betas`."""
         return self.betas[0]
 
     @property
     def beta2(self) -> float:
+        """The second of the `betas`."""
         return self.betas[1]
 
 

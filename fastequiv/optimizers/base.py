@@ -163,6 +163,7 @@ class Optimizer:
 
     @property
     def name(self) -> str:
+        """What it is called, such as "SGD"."""
         return type(self).__name__
 
     @property

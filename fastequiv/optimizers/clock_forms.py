@@ -18,7 +18,18 @@ def buffer_gain(s: Numbers) -> Any:
 
 class AsSGD(NamedTuple):
     """The clock of SGD with these settings, times `curvature^−power`, over a divisor: `eps`, plus
-    the gradient's size if it is `adaptive`."""
+    the gradient's size if it is `adaptive`.
+
+    Attributes:
+        lr: The rate.
+        momentum: The part of the buffer that each step keeps.
+        dampening: The part of each later gradient that stays out of the buffer.
+        nesterov: Whether a step looks ahead.
+        decay: The weight decay.
+        power: The power of the curvature by which the gradient is divided.
+        eps: The constant in the divisor.
+        adaptive: Whether the divisor also holds the gradient's size.
+    """
 
     lr: Any
     momentum: Any = 0.0
@@ -30,21 +41,34 @@ class AsSGD(NamedTuple):
     adaptive: bool = False
 
     def slope_and_lag(self) -> tuple[Any, Any]:
-        """Without decay, `U(T) = slope·T − lag·(1 − momentum^T)`. Fractions stay exact."""
+        """Without decay, `U(T) = slope·T − lag·(1 − momentum^T)`. Fractions stay exact.
+
+        Returns:
+            `slope` and `lag`.
+        """
         buffer = buffer_gain(self) / (1 - self.momentum)
         lag = self.lr * (buffer - 1) / (1 - self.momentum)
         return self.lr * buffer, lag * (1 + self.nesterov * (self.momentum - 1))
 
 
 class SumOfSteps(NamedTuple):
-    """Step t adds `term(settings, gradient's size, t)`, which has no singularity at Re t > 1."""
+    """Step t adds `term(settings, gradient's size, t)`, which has no singularity at Re t > 1.
+
+    Attributes:
+        term: That function, which takes arrays.
+        bounded: Whether the terms come to fall as `t^−1.5`.
+    """
 
     term: Callable[[Numbers, Floats, Floats], Floats]
-    bounded: bool = False  # whether the terms come to fall as t^−1.5
+    bounded: bool = False
 
 
 class Fading(NamedTuple):
-    """The steps differ from those of the steady clock by a part that falls as `ratio^t`."""
+    """The steps differ from those of the steady clock by a part that falls as `ratio^t`.
+
+    Attributes:
+        ratio: The factor by which that part falls in a step.
+    """
 
     ratio: Any
 

@@ -32,7 +32,14 @@ class OptimizerColumns:
         return SimpleNamespace(**{**self.like.settings, **self.settings})
 
     def at(self, index: int) -> Optimizer:
-        """One question's optimizer."""
+        """One question's optimizer.
+
+        Args:
+            index: The question's place in the batch.
+
+        Returns:
+            The optimizer, with that question's settings.
+        """
         if not self.settings:
             return self.like
         shared = self.like.settings

@@ -28,6 +28,8 @@ def SignDescent(x: float, g: float, *, lr: float = 1e-3, weight_decay: float = 0
     Args:
         lr: The length of a step.
         weight_decay: The part of `x` that a step takes away, per unit of rate.
+        schedule: Factors on `lr`; see `Optimizer`.
+        ema: The decay of a moving average of the weights; see `Optimizer`.
     """
     return -lr * (np.sign(g) + weight_decay * x)
 
@@ -51,6 +53,8 @@ def Lion(
         beta1: The weight of the momentum against the gradient, in the step's sign.
         beta2: The part of the momentum that each step keeps.
         weight_decay: The part of `x` that a step takes away, per unit of rate.
+        schedule: Factors on `lr`; see `Optimizer`.
+        ema: The decay of a moving average of the weights; see `Optimizer`.
     """
     direction = np.sign(beta1 * m + (1 - beta1) * g)
     return -lr * (direction + weight_decay * x), beta2 * m + (1 - beta2) * g

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import inspect
 import pkgutil
+import re
 import sys
 from collections.abc import Callable
 from dataclasses import dataclass, replace
@@ -17,7 +18,8 @@ from fastequiv.optimizers.base import RATE, Optimizer, refuse_unknown
 
 _SHARED = {"schedule": None, "ema": 0.0}  # with their defaults
 _FORM = "def MyRule(x, g, <state...>, *, lr=..., <hyperparameters...>)"
-_USAGE = "Call it to get an optimizer. Like any `Optimizer`, it also takes `schedule` and `ema`."
+_RETURNS = re.compile(r"^Returns:(\n .*)+\n*", re.MULTILINE)
+_RESULT = "Returns:\n    An `Optimizer` with these hyperparameters, `schedule` and `ema`."
 
 
 @dataclass(frozen=True)
@@ -43,10 +45,12 @@ class Rule:
         """Takes on the function's name and docstring, for `help()`."""
         function = self.function
         description = inspect.getdoc(function) or f"The update rule `{function.__name__}`."
+        # What the function says that it returns is a step, which is not what this call returns.
+        description = _RETURNS.sub("", description).rstrip()
         self.__dict__.update(
             __name__=function.__name__,
             __module__=function.__module__,
-            __doc__=f"{description}\n\n{_USAGE}",
+            __doc__=f"{description}\n\n{_RESULT}",
             __signature__=self._signature(),
         )
 
@@ -74,6 +78,19 @@ class Rule:
         return {name: given[name] for name in self.hyperparameters if name in given}
 
     def __call__(self, lr: float | None = None, **arguments: Any) -> RuleOptimizer:
+        """The rule with values for its hyperparameters.
+
+        Args:
+            lr: The rate; by default the function's own.
+            **arguments: The other hyperparameters by name, and `schedule` and `ema` as in
+                `Optimizer`.
+
+        Returns:
+            The optimizer.
+
+        Raises:
+            ValueError: If a name is unknown, or a value is missing or not finite.
+        """
         name = self.function.__name__
         refuse_unknown(name, arguments, [*self.hyperparameters, *_SHARED])
         given = self.defaults | arguments | ({} if lr is None else {"lr": lr})
@@ -107,7 +124,14 @@ def _hyperparameter(name: str, value: Any) -> float:
 
 @dataclass(frozen=True, repr=False)
 class RuleOptimizer(Optimizer):
-    """A user's rule with values for its hyperparameters."""
+    """A user's rule with values for its hyperparameters.
+
+    Attributes:
+        definition: The rule.
+        values: Its hyperparameters' values, in the function's order.
+        schedule: Factors on `lr`; see `Optimizer`.
+        ema: The decay of a moving average of the weights; see `Optimizer`.
+    """
 
     definition: Rule
     values: tuple[float, ...]
@@ -129,6 +153,7 @@ class RuleOptimizer(Optimizer):
 
     @property
     def lr(self) -> float:
+        """The rate."""
         return float(self.arguments["lr"])
 
     @property

@@ -12,7 +12,15 @@ if TYPE_CHECKING:
 
 
 def steps_against_batch_size(study: "BatchSizeStudy", ax: Axes | None = None) -> Axes:
-    """A line for each optimizer, with a diamond at its critical batch size."""
+    """A line for each optimizer, with a diamond at its critical batch size.
+
+    Args:
+        study: What `tune_batch_sizes` returned.
+        ax: Where to draw; by default a new figure.
+
+    Returns:
+        The axes.
+    """
     ax = style.prepared(ax)
     for index, (label, critical) in enumerate(study.critical.items()):
         own = study.best[study.best["optimizer"] == label].dropna(subset="steps")

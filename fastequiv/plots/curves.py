@@ -53,8 +53,19 @@ def loss_against_steps(
     ax: Axes | None = None,
     **options: Any,
 ) -> Axes:
-    """Each optimizer's loss curve, for `steps` steps or for its own entry of `steps`. `options` go
-    to `loss_curve`."""
+    """Each optimizer's loss ratio against its steps, on logarithmic axes.
+
+    Args:
+        problem: The quadratic to run on.
+        optimizers: One optimizer or several.
+        steps: The last step to draw, for all optimizers or for each.
+        q: A fraction of the initial loss to mark with a line.
+        ax: Where to draw; by default a new figure.
+        **options: Go to `loss_curve`, such as `batch_size`.
+
+    Returns:
+        The axes.
+    """
     ax = style.prepared(ax)
     for _, chosen, ratios, look in _curves(problem, optimizers, steps, options):
         ax.plot(chosen, ratios, **look)
@@ -69,8 +80,22 @@ def loss_against_time(
     ax: Axes | None = None,
     **options: Any,
 ) -> Axes:
-    """The same curves against equivalent time `U`. Where they coincide, the clock works. A clock
-    that differs by coordinate is drawn as the uniform `U` that predicts the same loss."""
+    """Each optimizer's loss ratio against its equivalent time `U`.
+
+    Where the curves coincide, the clock works. A clock that differs by coordinate is drawn as the
+    uniform `U` that predicts the same loss.
+
+    Args:
+        problem: The quadratic to run on.
+        optimizers: One optimizer or several.
+        steps: The last step to draw, for all optimizers or for each.
+        q: A fraction of the initial loss to mark with a line.
+        ax: Where to draw; by default a new figure.
+        **options: Go to `loss_curve`, such as `batch_size`.
+
+    Returns:
+        The axes.
+    """
     ax = style.prepared(ax)
     converter = Converter(problem)
     for optimizer, chosen, ratios, look in _curves(problem, optimizers, steps, options):

@@ -11,7 +11,16 @@ from fastequiv.predictors.fit.forecast import Forecast
 
 
 def fitted_curve(fit: Fit, forecast: Forecast | None = None, ax: Axes | None = None) -> Axes:
-    """The log and the fit, above the floor. A forecast adds its curve, its count and its range."""
+    """A log and the curve fitted to it, above the floor.
+
+    Args:
+        fit: What `fit_loss_curve` returned.
+        forecast: What `fit.predict` returned. It adds its curve, its count and its range.
+        ax: Where to draw; by default a new figure.
+
+    Returns:
+        The axes.
+    """
     ax, bins = style.prepared(ax), fit.bins
     shift = fit.offset - fit.floor
     ax.plot(bins.step, bins.loss + shift, "o", ms=3, mew=0, color="#aaaaaa", label="log")

@@ -86,7 +86,18 @@ def validity_map(
     table: pd.DataFrame, x: str, y: str, method: str = "startup", ax: Axes | None = None
 ) -> Axes:
     """A prediction's error over two axes of a sweep, with the contours inside which it holds and
-    beyond which it fails. Grey cells have no verdict."""
+    beyond which it fails. Grey cells have no verdict.
+
+    Args:
+        table: What `sweep` returned, with a `reference`.
+        x: The name of the sweep's axis to draw across.
+        y: The name of the one to draw upward. Any others are summed up by the median.
+        method: The predictor, which must be among the sweep's.
+        ax: Where to draw; by default a new figure.
+
+    Returns:
+        The axes.
+    """
     ax, bounds = style.prepared(ax), _bounds(table)
     errors = np.maximum(_errors(table, method), _ERROR_RANGE[0] / 2)
     bar = {"label": f"error of the {method} prediction", "format": as_percent, "extend": "both"}
@@ -106,7 +117,17 @@ def validity_map(
 
 
 def steps_map(table: pd.DataFrame, x: str, y: str, ax: Axes | None = None) -> Axes:
-    """The steps to the sweep's endpoint over two axes. Grey cells do not reach it."""
+    """The steps to the sweep's endpoint over two axes. Grey cells do not reach it.
+
+    Args:
+        table: What `sweep` or `read_sweep` returned.
+        x: The name of the sweep's axis to draw across.
+        y: The name of the one to draw upward. Any others are summed up by the median.
+        ax: Where to draw; by default a new figure.
+
+    Returns:
+        The axes.
+    """
     ax, endpoint = style.prepared(ax), table.attrs.get("endpoint", "first")
     steps = _floats(table, endpoint)
     found = steps[np.isfinite(steps)]
@@ -132,7 +153,16 @@ def _bands(table: pd.DataFrame, axis: str, series: dict[str, Floats], ax: Axes) 
 
 
 def error_against(table: pd.DataFrame, axis: str, ax: Axes | None = None) -> Axes:
-    """Each prediction's median error along one axis, in a band from the 10th to 90th percentile."""
+    """Each prediction's median error along one axis, in a band from the 10th to 90th percentile.
+
+    Args:
+        table: What `sweep` returned, with a `reference`.
+        axis: The name of the sweep's axis to draw across. The band spans the others.
+        ax: Where to draw; by default a new figure.
+
+    Returns:
+        The axes.
+    """
     ax = style.prepared(ax)
     _bands(table, axis, {name: _errors(table, name) for name in methods_of(table) or [""]}, ax)
     error_axis(ax, _bounds(table))
@@ -141,7 +171,17 @@ def error_against(table: pd.DataFrame, axis: str, ax: Axes | None = None) -> Axe
 
 
 def steps_against(table: pd.DataFrame, axis: str, ax: Axes | None = None) -> Axes:
-    """The same for the steps to the sweep's endpoint, among the cells that reach it."""
+    """The median steps to the sweep's endpoint along one axis, in a band from the 10th to 90th
+    percentile. Only the cells that reach the endpoint count.
+
+    Args:
+        table: What `sweep` or `read_sweep` returned.
+        axis: The name of the sweep's axis to draw across. The band spans the others.
+        ax: Where to draw; by default a new figure.
+
+    Returns:
+        The axes.
+    """
     ax, endpoint = style.prepared(ax), table.attrs.get("endpoint", "first")
     _bands(table, axis, {endpoint: _floats(table, endpoint)}, ax)
     ax.set(

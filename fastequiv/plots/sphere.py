@@ -30,7 +30,16 @@ def _finish(ax: Axes, label: str, scale: str = "log") -> Axes:
 def schedule_angles(
     check: ScheduleCheck, simulated: Mapping[str, Trace] | None = None, ax: Axes | None = None
 ) -> Axes:
-    """The angle through a schedule, beside the equilibrium at each rate and any simulations."""
+    """The angle through a schedule, beside the equilibrium at each rate and any simulations.
+
+    Args:
+        check: What `sphere.check_schedule` returned.
+        simulated: Results of `sphere.simulate`, by the label to give each.
+        ax: Where to draw; by default a new figure.
+
+    Returns:
+        The axes.
+    """
     ax = style.prepared(ax)
     ax.plot(check.step, check.target, label="equilibrium at the rate", **_TARGET)
     ax.plot(check.step, check.angle, color=style.colour(0), label="predicted", zorder=2.5)
@@ -52,8 +61,18 @@ def recovery(
     ax: Axes | None = None,
     **sizes: Any,
 ) -> Axes:
-    """The angle over its new target, after the rate was divided by `drop`. The arguments are those
-    of `sphere.recovery_steps`."""
+    """The angle over its new target, after the rate was divided by `drop`.
+
+    Args:
+        optimizer: The optimizer, at the new rate.
+        drop: The old rate over the new one. Below 1 it is a rise.
+        within: The fraction of the target to draw a band at, and to count the steps to.
+        ax: Where to draw; by default a new figure.
+        **sizes: `unit_gradient` and `dimension`, as in `sphere.recovery_steps`.
+
+    Returns:
+        The axes.
+    """
     wait, law = recovery_steps(optimizer, drop, within, **sizes), law_of(optimizer, **sizes)
     ax = style.prepared(ax)
     steps = np.linspace(0, max(1.3 * wait, 3 * law.relaxation), _POINTS)
@@ -70,7 +89,16 @@ def recovery(
 def simulated_series(
     traces: Trace | Mapping[str, Trace], series: str = "angle", ax: Axes | None = None
 ) -> Axes:
-    """One series of a simulation, or of several by name."""
+    """One series of a simulation, or of several by name.
+
+    Args:
+        traces: What `sphere.simulate` returned, or a dict of such by label.
+        series: "norm", "angle", "unit_gradient", "inner_product", "loss" or "lr"; see `Trace`.
+        ax: Where to draw; by default a new figure.
+
+    Returns:
+        The axes.
+    """
     named = {"": traces} if isinstance(traces, Trace) else traces
     ax, positive = style.prepared(ax), True
     for index, (label, trace) in enumerate(named.items()):

@@ -20,15 +20,29 @@ class Problems(Protocol):
     def __getitem__(self, chosen: Integers) -> "Problems": ...
 
     def each(self) -> Iterable[tuple[Sequence[int], Quadratic]]:
-        """Every problem once, with the places of its questions."""
+        """The problems one by one.
+
+        Returns:
+            Every problem once, as a pair: the places of its questions, and the `Quadratic`.
+        """
 
     def batches(self) -> Iterable[tuple[Integers, ProblemBatch, Integers]]:
-        """The same in arrays: the places of some questions, their problems, and each one's row."""
+        """The problems in arrays.
+
+        Returns:
+            Triples: the places of some questions, their problems, and each question's row in those.
+            The problems' `curvature` and `start` have a row each, and `initial_loss` an entry.
+        """
 
 
 @dataclass
 class OneProblem:
-    """The problem of `count` questions."""
+    """The `Problems` of questions that all have the same one.
+
+    Args:
+        problem: The quadratic.
+        count: The number of questions.
+    """
 
     problem: Quadratic
     count: int = 1
@@ -37,9 +51,19 @@ class OneProblem:
         return OneProblem(self.problem, len(chosen))
 
     def each(self) -> Iterable[tuple[Sequence[int], Quadratic]]:
+        """As `Problems.each`.
+
+        Returns:
+            One pair, for all the questions.
+        """
         return [(range(self.count), self.problem)]
 
     def batches(self) -> Iterable[tuple[Integers, ProblemBatch, Integers]]:
+        """As `Problems.batches`.
+
+        Returns:
+            One triple, for all the questions.
+        """
         places = np.arange(self.count)
         return [(places, ProblemBatch.of([self.problem]), np.zeros_like(places))]
 
@@ -94,7 +118,11 @@ class Questions:
         return [*self.reference.settings.values(), *self.optimizer.settings.values()]
 
     def by_problem(self) -> Iterable[tuple[Sequence[int], Quadratic | None]]:
-        """Every problem once, with the places of its questions; None if there is no problem."""
+        """The questions, grouped by their problem.
+
+        Returns:
+            Pairs: the places of some questions, and their `Quadratic`, or None if none was given.
+        """
         return [(range(len(self)), None)] if self.problems is None else self.problems.each()
 
 

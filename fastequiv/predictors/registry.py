@@ -45,8 +45,18 @@ register(FitPredictor())
 def choose(
     names: str | Sequence[str] | None, pairs: Sequence[Sequence[Optimizer]]
 ) -> list[Predictor]:
-    """The predictors with these names, or else the defaults. Each applies to at least one of the
-    pairs, which are a reference and an optimizer."""
+    """The predictors to use for some pairs of optimizers.
+
+    Args:
+        names: One name or several, or None for the defaults.
+        pairs: Each is a reference and an optimizer.
+
+    Returns:
+        The predictors, each of which applies to at least one pair.
+
+    Raises:
+        ValueError: If a name is unknown, or its predictor applies to no pair.
+    """
     if names is None:
         return [
             one
@@ -63,7 +73,16 @@ def choose(
 
 
 def predict(predictor: Predictor, questions: Questions) -> Integers:
-    """The predictor's counts, ABSENT where it does not apply or the reference has no `t0`."""
+    """Asks a predictor the questions that it can answer.
+
+    Args:
+        predictor: The predictor.
+        questions: The batch.
+
+    Returns:
+        A count for each question: `fastequiv.counts.ABSENT` where the predictor does not apply or
+        the reference has no `t0`, and `FOREVER` for "never".
+    """
     applies = predictor.refusal(questions.reference.like, questions.optimizer.like) is None
     [known] = (questions.t0 != ABSENT).nonzero()
     if applies and len(known) == len(questions):

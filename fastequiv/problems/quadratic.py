@@ -40,6 +40,11 @@ class Quadratic:
         basis: Where the coordinates came from. Adaptive optimizers need the "original" ones.
         seed: Picks the normal start, which is `numpy.random.default_rng(seed).standard_normal`.
 
+    Attributes:
+        start: `x0 − optimum`, which is what the kernels step.
+        initial_loss: `L(x0)`.
+        least_ratio: For a fitted problem, the loss ratio below which its log says nothing; else 0.
+
     Raises:
         ValueError: If a value is out of range, the lengths differ, or the initial loss is zero.
 
@@ -50,7 +55,7 @@ class Quadratic:
     curvature: Floats
     x0: Floats
     optimum: Floats
-    start: Floats  # x0 − optimum, which is what the kernels step
+    start: Floats
     multiplicity: Floats | None
     noise: Floats | None
     initial_loss: float
@@ -108,8 +113,20 @@ class Quadratic:
         noise: ArrayLike | None = None,
         basis: Basis = "original",
     ) -> Self:
-        """Each entry holds this share of the initial loss. That loss is 1, or whatever makes the
-        initial gradient's norm `grad_norm`.
+        """The problem in which each entry holds a given share of the initial loss.
+
+        Args:
+            curvature: Each entry's curvature, which must not be negative.
+            shares: Each entry's part of the loss. They are scaled to sum to 1, and must be 0
+                wherever the curvature is.
+            grad_norm: The norm of the initial gradient. Without it, the initial loss is 1.
+            optimum: Where the loss is zero.
+            multiplicity: How many equal coordinates each entry stands for.
+            noise: The variance of one example's gradient, used with `batch_size=`.
+            basis: Where the coordinates came from. Adaptive optimizers need the "original" ones.
+
+        Returns:
+            The problem.
 
         >>> Quadratic.from_shares([0.001, 0.5], [1, 49]).shares
         array([0.02, 0.98])
@@ -138,7 +155,19 @@ class Quadratic:
         noise: ArrayLike | None = None,
         basis: Basis = "original",
     ) -> Self:
-        """Starts where the gradient is `gradient`."""
+        """The problem that starts with a given gradient.
+
+        Args:
+            curvature: Each entry's curvature, which must not be negative.
+            gradient: Each entry's gradient at the start, which must be 0 wherever the curvature is.
+            optimum: Where the loss is zero.
+            multiplicity: How many equal coordinates each entry stands for.
+            noise: The variance of one example's gradient, used with `batch_size=`.
+            basis: Where the coordinates came from. Adaptive optimizers need the "original" ones.
+
+        Returns:
+            The problem.
+        """
         arrays = _checked(curvature, optimum, multiplicity, noise)
         slope = checks.numbers("gradient", gradient, FINITE)
         checks.same_length(gradient=slope, **arrays)
@@ -211,7 +240,17 @@ class Quadratic:
         *,
         drop_negative: bool = False,
     ) -> Self:
-        """`½ (x − optimum)ᵀ·hessian·(x − optimum)` from `x0`, in the basis of its eigenvectors."""
+        """The loss `½ (x − optimum)ᵀ·hessian·(x − optimum)`.
+
+        Args:
+            hessian: A symmetric matrix.
+            x0: The start, in the matrix's coordinates.
+            optimum: Where the loss is zero, in the same coordinates.
+            drop_negative: Whether to count negative eigenvalues as 0. They are otherwise refused.
+
+        Returns:
+            The problem in the basis of the eigenvectors. A diagonal matrix keeps its coordinates.
+        """
         curvature, vectors = eigen.diagonalised(hessian, drop_negative)
         point, best = (
             checks.numbers(name, eigen.real_array(name, values), FINITE)
@@ -226,20 +265,41 @@ class Quadratic:
 
     @classmethod
     def from_least_squares(cls, X: ArrayLike, y: ArrayLike) -> Self:
-        """Half the mean squared error of `X @ w` against `y`, above its minimum, from `w = 0`."""
+        """Half the mean squared error of `X @ w` against `y`, above its minimum, from `w = 0`.
+
+        Args:
+            X: The inputs, a row for each example.
+            y: The value to fit for each example.
+
+        Returns:
+            The problem, in the basis of its eigenvectors.
+        """
         curvature, optimum = eigen.least_squares(X, y)
         return cls(curvature, 0.0, optimum, basis="eigenvectors")
 
     @staticmethod
     def from_loss_curve(losses: ArrayLike, optimizer: Optimizer, **options: Any) -> Quadratic:
-        """The problem that a logged run implies; see `fit_loss_curve` for the options, and for
-        predictions with a range. A curve that is not that of a quadratic is refused."""
+        """The problem that a logged run implies. `fit_loss_curve` also gives predictions with a
+        range.
+
+        Args:
+            losses: The logged losses, as `fit_loss_curve` takes them.
+            optimizer: The run's optimizer: SGD at a constant rate, with or without momentum.
+            **options: Go to `fit_loss_curve`, such as `steps`, `every` and `floor`.
+
+        Returns:
+            The fitted problem, which refuses a `q` beyond what the log shows.
+
+        Raises:
+            ValueError: If the curve is not that of a quadratic.
+        """
         from fastequiv.predictors.fit.fit import fit_loss_curve  # which is built on this module
 
         return fit_loss_curve(losses, optimizer, **options).problem
 
     @property
     def size(self) -> int:
+        """The number of entries, whatever their multiplicities."""
         return len(self.curvature)
 
     @property
@@ -255,18 +315,39 @@ class Quadratic:
         return losses
 
     def with_noise(self, noise: ArrayLike) -> Self:
-        """The same problem with this gradient variance."""
+        """The same problem with noisy gradients.
+
+        Args:
+            noise: The variance of one example's gradient, for all entries or for each.
+
+        Returns:
+            The new problem, for calls with `batch_size=`.
+        """
         arrays = _checked(self.curvature, self.optimum, self.multiplicity, noise)
         return self._from_start(self.start, arrays, self.basis).known_down_to(self.least_ratio)
 
     def known_down_to(self, ratio: float) -> Self:
-        """The same problem, which refuses questions about a loss ratio below `ratio`."""
+        """The same problem, which refuses questions about too low a loss.
+
+        Args:
+            ratio: The least fraction of the initial loss that may be asked about.
+
+        Returns:
+            A copy with this `least_ratio`.
+        """
         problem = copy.copy(self)
         problem.__dict__["least_ratio"] = checks.number("ratio", ratio, checks.UNIT)
         return problem
 
     def check_known(self, ratio: float) -> None:
-        """Refuses a loss ratio that lies beyond the log that this problem was fitted to."""
+        """Refuses a loss ratio that lies beyond the log that this problem was fitted to.
+
+        Args:
+            ratio: A fraction of the initial loss.
+
+        Raises:
+            ValueError: If it is below `least_ratio`.
+        """
         if ratio < self.least_ratio:
             raise InputError(
                 f"q = {ratio:.4g} lies beyond what the log shows: this problem was fitted to a run "
@@ -274,7 +355,14 @@ class Quadratic:
             )
 
     def preconditioned(self, power: float) -> Self:
-        """The problem whose gradient is this one's times `curvature^−power`, at the same loss."""
+        """The problem whose gradient is this one's times `curvature^−power`, at the same loss.
+
+        Args:
+            power: 0 changes nothing, and 1 makes every positive curvature 1.
+
+        Returns:
+            The new problem.
+        """
         damping = np.where(self.curvature > 0, self.curvature, 1.0) ** power
         arrays = _checked(
             self.curvature / damping,

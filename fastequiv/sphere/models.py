@@ -18,8 +18,15 @@ MAX_DIMENSION = 10**7
 
 
 class Terms(NamedTuple):
-    """The gradient `curvature·(u − target) + spread·n`, for standard normal `n` that keeps
-    `correlation` of itself from step to step. The first two are empty where there is no loss."""
+    """The gradient `curvature·(u − target) + spread·n` at the direction `u`, for standard normal
+    `n`.
+
+    Attributes:
+        curvature: Each coordinate's curvature; empty where there is no loss.
+        target: The direction of least loss; empty where there is no loss.
+        spread: The noise's standard deviation, for all coordinates or for each.
+        correlation: The part of itself that `n` keeps from step to step.
+    """
 
     curvature: Floats
     target: Floats
@@ -43,8 +50,13 @@ def direction(name: str, values: ArrayLike, dimension: int) -> Floats:
 
 @dataclass(frozen=True)
 class RandomGradients:
-    """Isotropic gradients orthogonal to the weights, with `|g|·|w|` of root mean square
-    `unit_gradient`. `correlation` is that of one gradient with the next."""
+    """A model whose gradients are isotropic noise, orthogonal to the weights.
+
+    Args:
+        dimension: The number of weights, at least 2.
+        unit_gradient: The root mean square of `|g|·|w|`.
+        correlation: That of one gradient with the next, between −1 and 1.
+    """
 
     dimension: int = 128
     unit_gradient: float = 1.0
@@ -58,13 +70,24 @@ class RandomGradients:
         )
 
     def terms(self) -> Terms:
+        """The model as the simulator takes it.
+
+        Returns:
+            Noise, and no loss.
+        """
         spread = self.unit_gradient / math.sqrt(self.dimension - 1)
         return Terms(np.empty(0), np.empty(0), np.array([spread]), self.correlation)
 
 
 class NormalisedQuadratic:
-    """The loss `½ Σ curvature·(u − target)²`, where `target` is scaled to length 1. `noise` is the
-    variance of one example's gradient in each coordinate."""
+    """A model with the loss `½ Σ curvature·(u − target)²` at the direction `u = w/|w|`.
+
+    Args:
+        curvature: Each coordinate's curvature. There must be at least two coordinates.
+        target: The direction of least loss, which is scaled to length 1.
+        noise: The variance of one example's gradient, for all coordinates or for each.
+        batch_size: The number of examples in a gradient.
+    """
 
     def __init__(
         self,
@@ -82,6 +105,11 @@ class NormalisedQuadratic:
         self.batch_size = checks.number("batch_size", batch_size, Interval(1, 1e50))
 
     def terms(self) -> Terms:
+        """The model as the simulator takes it.
+
+        Returns:
+            The loss, and the noise of a batch.
+        """
         arrays = self.curvature, self.target, np.sqrt(self.noise / self.batch_size)
         curvature, target, spread = (np.broadcast_to(a, self.dimension).copy() for a in arrays)
         return Terms(curvature, target, spread, 0.0)
@@ -91,8 +119,13 @@ class NormalisedQuadratic:
 
 
 class OwnGradient:
-    """Your `gradient(u)` or `gradient(u, noise)`, which Numba compiles. `u` has length 1, `noise`
-    holds as many fresh standard normal numbers, and the result is an array like them."""
+    """A model with your own gradient, which Numba compiles.
+
+    Args:
+        gradient: A function of `(u)` or `(u, noise)`. `u` has length 1, `noise` holds as many fresh
+            standard normal numbers, and the result is an array like them.
+        dimension: The number of weights, at least 2.
+    """
 
     def __init__(self, gradient: Callable[..., Any], dimension: int) -> None:
         self.gradient, self.dimension = (
@@ -107,6 +140,11 @@ class OwnGradient:
         self.takes_noise = code.co_argcount == 2
 
     def terms(self) -> Terms:
+        """The model as the simulator takes it.
+
+        Returns:
+            Empty terms, since the function gives the whole gradient.
+        """
         return Terms(np.empty(0), np.empty(0), np.empty(0), 0.0)
 
     def __repr__(self) -> str:

@@ -25,19 +25,37 @@ _STILL = 1e-15  # a factor below this moves nothing
 
 @dataclass(frozen=True)
 class Stage:
-    """Updates `begin` to `end − 1`. The angles are those of the last."""
+    """A stretch of a schedule in which the rate is held, rises or falls.
+
+    Attributes:
+        begin: The number of its first update.
+        end: One more than the number of its last.
+        first_lr: The rate of its first update.
+        last_lr: The rate of its last.
+        target: The equilibrium angle at `last_lr`, in radians.
+        angle: The angle of its last update.
+        error: `angle / target − 1`; None at a rate of zero.
+        reached: Whether the error is within the tolerance.
+        steps_needed: The steps from `begin` to come within the tolerance; None if the rate moves or
+            is zero.
+    """
 
     begin: int
     end: int
     first_lr: float
     last_lr: float
-    target: float  # the equilibrium angle at `last_lr`
+    target: float
     angle: float
-    error: float | None  # angle / target − 1; None at a rate of zero
+    error: float | None
     reached: bool
-    steps_needed: int | None  # from `begin`, to come within the tolerance; None if the rate moves
+    steps_needed: int | None
 
     def cells(self) -> tuple[str, ...]:
+        """The stage as a row of its check's table.
+
+        Returns:
+            The text of each cell.
+        """
         rate = f"{self.first_lr:.3g}" + f" to {self.last_lr:.3g}" * (self.first_lr != self.last_lr)
         return (
             *(f"{self.begin:,} to {self.end:,}", rate, f"{self.target:.3g}", f"{self.angle:.3g}"),
@@ -49,11 +67,23 @@ class Stage:
 
 @dataclass(frozen=True, repr=False, eq=False)
 class ScheduleCheck(Tabular):
+    """What `check_schedule` found.
+
+    Attributes:
+        optimizer: The optimizer, with its schedule.
+        within: The tolerance, as a fraction of the target.
+        start: The initial norm over the equilibrium norm at `lr`.
+        stages: The schedule's stages, in order.
+        step: The numbers of some updates, for the two curves.
+        target: The equilibrium angle at the rate of each of those, in radians.
+        angle: The angle that each is predicted to turn.
+    """
+
     optimizer: Optimizer
     within: float
     start: float
     stages: tuple[Stage, ...]
-    step: Integers  # some updates, for the curves below
+    step: Integers
     target: Floats
     angle: Floats
 
@@ -67,6 +97,11 @@ class ScheduleCheck(Tabular):
         return Table(str(self.optimizer), header, [stage.cells() for stage in self.stages], notes)
 
     def to_dict(self) -> dict[str, Any]:
+        """The result as a dict.
+
+        Returns:
+            `within`, `start`, and `stages` as a list of dicts.
+        """
         stages = [dict(vars(stage)) for stage in self.stages]
         return {"within": self.within, "start": self.start, "stages": stages}
 
@@ -81,9 +116,22 @@ def check_schedule(
     unit_gradient: float | None = None,
     dimension: int | None = None,
 ) -> ScheduleCheck:
-    """Follows the norm through `steps` steps of the optimizer's schedule, whatever its shape, and
-    says how far the angle is from its target at the end of each stage. `start` is the initial norm
-    over the equilibrium norm at `lr`."""
+    """Follows the norm through a schedule of any shape, to see whether the angle keeps up.
+
+    Args:
+        optimizer: SGD, AdamW or Adam, with weight decay and the schedule.
+        steps: The length of the run.
+        within: How near the angle must come to count as reached, as a fraction of its target.
+        start: The initial norm over the equilibrium norm at `lr`.
+        unit_gradient: The root mean square of `|g|·|w|`. Only Adam with L2 decay needs it here.
+        dimension: The number of weights. Only Adam with L2 decay needs it here.
+
+    Returns:
+        How far the angle is from its target at the end of each stage, and both as curves.
+
+    Raises:
+        OutsideTheory: If no law covers the optimizer and its settings.
+    """
     law = law_of(optimizer, unit_gradient, dimension)
     steps = checks.integer("steps", steps, 1, MAX_STEPS)
     within, start = checks.number("within", within, WITHIN), checks.number("start", start, _START)

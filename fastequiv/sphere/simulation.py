@@ -45,24 +45,50 @@ class _Run(NamedTuple):
 @dataclass(frozen=True, repr=False, eq=False)
 class Trace(Tabular):
     """A simulation. Each record sums up the steps since the one before: norm, angle and unit
-    gradient by their root mean square, and the others by their mean."""
+    gradient by their root mean square, and the others by their mean.
+
+    Attributes:
+        model: The model that was simulated.
+        optimizer: The optimizer that ran on it.
+        rescaled: Whether the weights were rescaled whenever the rate changed.
+        stride: The steps that an angle spans.
+        step: The number of steps taken at each record.
+        norm: The weights' norm after a step.
+        angle: The angle turned in `stride` steps, in radians.
+        unit_gradient: `|g|·|w|`.
+        inner_product: `⟨v, g⟩·|w|²`, with the momentum `v` before the step; 0 without momentum.
+        loss: The loss before a step. None unless the model is a `NormalisedQuadratic`.
+        lr: The rate, with the schedule's factor.
+        weights: The weights at the end.
+    """
 
     model: Model
     optimizer: Optimizer
     rescaled: bool
     stride: int
-    step: Integers  # the number of steps taken at each record
-    norm: Floats  # after a step
-    angle: Floats  # over `stride` steps
-    unit_gradient: Floats  # |g|·|w|
-    inner_product: Floats  # ⟨v, g⟩·|w|², with the momentum before the step; 0 without one
-    loss: Floats | None  # before a step; only a NormalisedQuadratic has one
+    step: Integers
+    norm: Floats
+    angle: Floats
+    unit_gradient: Floats
+    inner_product: Floats
+    loss: Floats | None
     lr: Floats
-    weights: Floats  # at the end
+    weights: Floats
 
     def average(self, series: str, begin: int | None = None, end: int | None = None) -> float:
-        """A series over the records that lie wholly between two steps; by default, over the
-        later half of the run."""
+        """Sums up a series over the records that lie wholly between two steps.
+
+        Args:
+            series: The name of one that was recorded, such as "angle".
+            begin: The first of the two steps; by default the middle of the run.
+            end: The second; by default the last step.
+
+        Returns:
+            The root mean square of a norm, an angle or a unit gradient, and the mean of the others.
+
+        Raises:
+            ValueError: If no record lies between them.
+        """
         values = getattr(self, checks.choice("series", series, self.series))
         starts, last = np.r_[0, self.step[:-1]], int(self.step[-1])
         middle = int(starts[len(starts) // 2])
@@ -76,6 +102,7 @@ class Trace(Tabular):
 
     @property
     def series(self) -> list[str]:
+        """The names of the series that were recorded."""
         return [name for name in SERIES if getattr(self, name) is not None]
 
     def table(self) -> Table:
@@ -87,7 +114,11 @@ class Trace(Tabular):
         return Table(title, ("series", "later half", "last record"), rows)
 
     def to_dict(self) -> dict[str, Any]:
-        """Columns, as `pandas.DataFrame` takes them."""
+        """Columns, as `pandas.DataFrame` takes them.
+
+        Returns:
+            `step` and each series, as arrays by name.
+        """
         return {name: getattr(self, name) for name in ("step", *self.series)}
 
 
@@ -104,12 +135,25 @@ def simulate(
     every: int | None = None,
     stride: int = 1,
 ) -> Trace:
-    """Runs a built-in optimizer, with its schedule, and keeps a record of `every` so many steps:
-    by default about 1,000 records in all.
+    """Runs an optimizer, with its schedule, on a scale-invariant model.
 
-    The weights begin at `start`, or in a random direction. Their `norm` is by default that of
-    `start`, else the equilibrium at `lr` if the theory gives it, else 1. With `rescale`, they and
-    the optimizer's state are rescaled whenever the rate changes. Angles span `stride` steps.
+    Args:
+        model: A `RandomGradients`, a `NormalisedQuadratic` or an `OwnGradient`.
+        optimizer: A built-in optimizer that torch also has, without a preconditioner or `ema`.
+        steps: The number of steps.
+        rescale: Whether to rescale the weights and the optimizer's state whenever the rate changes.
+        seed: The seed of the noise and of a random start.
+        norm: The weights' first norm. By default it is that of `start`, else the equilibrium at
+            `lr` if the theory gives it, else 1.
+        start: The first weights; by default a random direction.
+        every: The steps that a record sums up. By default there are about 1,000 records.
+        stride: The steps that an angle spans. It must divide `steps` and `every`.
+
+    Returns:
+        The records, and the last weights.
+
+    Raises:
+        ValueError: If a value is out of range, or the norm runs away.
     """
     checks.instance("model", model, Model, "fastequiv.sphere.RandomGradients(128)")  # type: ignore[arg-type]
     check_optimizer("optimizer", optimizer)

@@ -17,6 +17,13 @@ _EQUAL_PARTS = 10
 def per_epoch(schedule: ScheduleLike, steps_per_epoch: int) -> Schedule:
     """A schedule that counts epochs, like a torch scheduler that is stepped once an epoch.
 
+    Args:
+        schedule: The factors by epoch: one of `fastequiv.schedules`, an array, or a function.
+        steps_per_epoch: The updates in an epoch.
+
+    Returns:
+        The same schedule by update, for an optimizer's `schedule=`.
+
     >>> per_epoch([1, 0.1], 2).factors(0, 5)
     array([1. , 1. , 0.1, 0.1, 0.1])
     """

@@ -22,10 +22,19 @@ VARIED = ("lr", "weight_decay")
 
 @dataclass(frozen=True, repr=False)
 class Equilibrium(Tabular):
+    """Where gradient steps and weight decay balance.
+
+    Attributes:
+        optimizer: The optimizer that was asked about. Its schedule plays no part.
+        angle: The root-mean-square angle that a step turns, in radians.
+        norm: The weights' norm. None without `unit_gradient` for SGD, or `dimension` for AdamW.
+        relaxation_steps: The norm's time constant, apart from Adam's second moment.
+    """
+
     optimizer: Optimizer
     angle: float
-    norm: float | None  # None without the unit gradient (SGD) or the dimension (AdamW)
-    relaxation_steps: float  # the norm's time constant, apart from Adam's second moment
+    norm: float | None
+    relaxation_steps: float
 
     def table(self) -> Table:
         rows = [
@@ -42,8 +51,20 @@ class Equilibrium(Tabular):
 def equilibrium(
     optimizer: Optimizer, *, unit_gradient: float | None = None, dimension: int | None = None
 ) -> Equilibrium:
-    """Where gradient steps and decay balance. The norm needs `unit_gradient` for SGD and
-    `dimension` for AdamW; Adam with L2 needs both, for its angle too.
+    """Where gradient steps and weight decay balance.
+
+    Args:
+        optimizer: SGD, AdamW or Adam, with weight decay.
+        unit_gradient: The root mean square of `|g|·|w|`. SGD needs it for its norm, and Adam with
+            L2 decay for its angle too.
+        dimension: The number of weights. AdamW needs it for its norm, and Adam with L2 decay for
+            its angle too.
+
+    Returns:
+        The angle of a step, the norm, and how fast the norm settles.
+
+    Raises:
+        OutsideTheory: If no law covers the optimizer and its settings.
 
     >>> from fastequiv import SGD
     >>> round(equilibrium(SGD(lr=0.1, momentum=0.9, weight_decay=1e-4)).angle, 6)
@@ -61,8 +82,20 @@ def recovery_steps(
     unit_gradient: float | None = None,
     dimension: int | None = None,
 ) -> int:
-    """The steps until the angle is `within` a fraction of its new target, after the rate was
-    divided by `drop`. `optimizer` has the new rate; a `drop` below 1 is a rise.
+    """The steps until the angle is near its new target, after a change of rate.
+
+    Args:
+        optimizer: The optimizer, at the new rate.
+        drop: The old rate over the new one. Below 1 it is a rise.
+        within: How near, as a fraction of the target.
+        unit_gradient: The root mean square of `|g|·|w|`. Only Adam with L2 decay needs it here.
+        dimension: The number of weights. Only Adam with L2 decay needs it here.
+
+    Returns:
+        The steps from the change, for a run that was at its old equilibrium.
+
+    Raises:
+        OutsideTheory: If no law covers the optimizer and its settings.
 
     >>> from fastequiv import SGD
     >>> recovery_steps(SGD(lr=1e-3, momentum=0.9, weight_decay=1e-4), drop=10, within=0.05)
@@ -75,15 +108,31 @@ def recovery_steps(
 
 @dataclass(frozen=True)
 class Rescaling:
-    """Factors on the weights and on the optimizer's state."""
+    """Factors on the weights and on the optimizer's state.
+
+    Attributes:
+        weights: The factor on the weights.
+        momentum: The factor on SGD's buffer or Adam's first moment, which scale like the gradient.
+        second_moment: The factor on Adam's second moment.
+    """
 
     weights: float
-    momentum: float  # SGD's buffer, or Adam's first moment: they scale like the gradient
+    momentum: float
     second_moment: float
 
 
 def rescaling(optimizer: Optimizer, drop: float) -> Rescaling:
-    """What lands on the new equilibrium at once when the rate is divided by `drop`.
+    """What lands on the new equilibrium at once when the rate changes.
+
+    Args:
+        optimizer: SGD, AdamW or Adam, with weight decay.
+        drop: The old rate over the new one. Below 1 it is a rise.
+
+    Returns:
+        The factors to apply to the weights and to the optimizer's state.
+
+    Raises:
+        OutsideTheory: If no law covers the optimizer and its settings.
 
     >>> from fastequiv import AdamW
     >>> rescaling(AdamW(), drop=4)
@@ -95,8 +144,16 @@ def rescaling(optimizer: Optimizer, drop: float) -> Rescaling:
 
 @dataclass(frozen=True)
 class LinearScaling:
-    small_steps: float  # the angle between the ends of k steps
-    large_step: float  # the angle of one step at k times the batch and the rate
+    """`k` small steps against one large step. Angles are in radians.
+
+    Attributes:
+        small_steps: The angle between the ends of `k` steps.
+        large_step: The angle of one step at `k` times the batch and the rate.
+        ratio: `small_steps / large_step`, which is 1 where the linear scaling rule holds.
+    """
+
+    small_steps: float
+    large_step: float
     ratio: float
 
 
@@ -109,6 +166,19 @@ def linear_scaling(
 ) -> LinearScaling:
     """`k` steps of `optimizer` against the one step that the linear scaling rule puts in their
     place. Momentum lines the small steps up, so they turn further.
+
+    Args:
+        optimizer: The optimizer at the small batch.
+        k: The whole factor on the batch size and the rate.
+        unit_gradient: The root mean square of `|g|·|w|` at the small batch. Only Adam with L2 decay
+            needs it here.
+        dimension: The number of weights. Only Adam with L2 decay needs it here.
+
+    Returns:
+        Both angles and their ratio.
+
+    Raises:
+        OutsideTheory: If no law covers the optimizer and its settings.
 
     >>> from fastequiv import SGD
     >>> round(linear_scaling(SGD(lr=0.1, momentum=0.9, weight_decay=1e-4), 4).ratio, 3)
@@ -133,7 +203,20 @@ def match_angle(
     unit_gradient: float | None = None,
     dimension: int | None = None,
 ) -> Optimizer:
-    """`optimizer` with the "weight_decay" or the "lr" that gives it the reference's angle.
+    """Gives one optimizer the equilibrium angle of another.
+
+    Args:
+        reference: The optimizer whose angle is wanted.
+        optimizer: The optimizer to change.
+        vary: The setting to change: "weight_decay" or "lr".
+        unit_gradient: The root mean square of `|g|·|w|`. Only Adam with L2 decay needs it here.
+        dimension: The number of weights. Only Adam with L2 decay needs it here.
+
+    Returns:
+        A copy of `optimizer` with the new value.
+
+    Raises:
+        OutsideTheory: If no law covers one of the two, or the result.
 
     >>> from fastequiv import SGD, AdamW
     >>> match_angle(SGD(lr=0.1, momentum=0.9, weight_decay=1e-4), AdamW(lr=1e-3))

@@ -35,6 +35,11 @@ class BatchSizeStudy(Tabular):
     critical: dict[str, float | None]
 
     def to_dict(self) -> dict[str, Any]:
+        """The result as a dict.
+
+        Returns:
+            `best` as a list of rows, and `critical`.
+        """
         rows = self.best.astype(object).where(self.best.notna(), None)
         return {"best": rows.to_dict("records"), "critical": self.critical}
 

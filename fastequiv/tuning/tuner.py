@@ -44,7 +44,11 @@ class Tuned(Tabular):
     interval: tuple[int | None, int | None] | None = None
 
     def to_dict(self) -> dict[str, Any]:
-        """Every field but `trials`."""
+        """The result as a dict.
+
+        Returns:
+            Every field but `trials`, by name.
+        """
         return {name: value for name, value in vars(self).items() if name != "trials"}
 
     def table(self) -> Table:

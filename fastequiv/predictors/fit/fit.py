@@ -59,6 +59,7 @@ class Fit(Tabular):
 
     @property
     def offset(self) -> float:
+        """The floor that was given as a number, which `bins` and `spectrum` leave out; else 0."""
         return 0.0 if self.given_floor == "fit" else self.given_floor
 
     @property
@@ -119,7 +120,15 @@ class Fit(Tabular):
         return problem.known_down_to(min(max(lowest / allowance, 0), 1))
 
     def curve(self, optimizer: SGD, steps: Floats) -> Floats:
-        """The loss that a linear optimizer would log at these steps."""
+        """The loss that another run would log on the fitted problem.
+
+        Args:
+            optimizer: SGD at a constant rate, with or without momentum.
+            steps: A NumPy array of step numbers.
+
+        Returns:
+            The loss at each, the floor included.
+        """
         losses = losses_by_direction(optimizer, self.spectrum.curvature, steps)
         return losses @ self.spectrum.weights + self.offset
 
@@ -214,6 +223,12 @@ class Fit(Tabular):
         return notes
 
     def to_dict(self) -> dict[str, Any]:
+        """The result as a dict.
+
+        Returns:
+            The number of `rows` fitted; `residual`, `noise`, `floor` and `refusal`; and as lists,
+            each `curvature` in use and the `loss` that it holds at step 0.
+        """
         used = np.flatnonzero(self.spectrum.weights)
         return {
             "rows": int(self.bins.rows.sum()),

@@ -23,23 +23,39 @@ _PATIENCE = 3  # refuted steps in a row that end a scan
 
 @dataclass(frozen=True, repr=False)
 class Forecast(Tabular):
-    """A step count with the range that the log allows, or the `refusal` that says why not."""
+    """A step count with the range that the log allows, or the `refusal` that says why not.
+
+    Attributes:
+        reference: The optimizer that wrote the log.
+        optimizer: The optimizer that was predicted for.
+        endpoint: What the counts count to: "sustained" or "first".
+        q: The goal, as a fraction of the first logged loss. Both are measured above the floor.
+        target: The same goal as a logged loss.
+        residual: The root mean square of the fit's relative errors.
+        t0: The reference's steps to the goal, on the fitted curve.
+        steps: The other optimizer's steps, or `NEVER`. All four counts are None after a refusal.
+        low: The fewest steps on any spectrum that the log allows.
+        high: The most; `NEVER` if the log sets no upper limit.
+        refusal: Why there is no prediction, or None.
+        notes: What else bears on the prediction, a sentence each.
+    """
 
     reference: SGD
     optimizer: SGD
     endpoint: Endpoint
     q: float
-    target: float  # the same goal as a logged loss
+    target: float
     residual: float
-    t0: Steps | None = None  # the reference's steps, on the fitted curve
+    t0: Steps | None = None
     steps: Steps | None = None
     low: Steps | None = None
-    high: Steps | None = None  # NEVER if the log sets no upper limit
+    high: Steps | None = None
     refusal: str | None = None
     notes: tuple[str, ...] = ()
 
     @property
     def span(self) -> str:
+        """The range in words; empty after a refusal."""
         if self.steps is None:
             return ""
         if self.low == NEVER:
@@ -47,6 +63,11 @@ class Forecast(Tabular):
         return count(self.low) + (" or more" if self.high == NEVER else f" to {count(self.high)}")
 
     def to_dict(self) -> dict[str, Any]:
+        """The result as a dict.
+
+        Returns:
+            Every field by name, with the optimizers as text.
+        """
         return {**vars(self), "reference": repr(self.reference), "optimizer": repr(self.optimizer)}
 
     def table(self) -> Table:

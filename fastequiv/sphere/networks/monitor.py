@@ -81,7 +81,11 @@ class Monitor(Tabular):
         return dict(zip(COLUMNS, log.reshape(-1, len(COLUMNS)).T, strict=True))
 
     def frame(self) -> "DataFrame":
-        """A row for each layer and sample."""
+        """Every sample, as a pandas table.
+
+        Returns:
+            A row for each layer and sample, with the column "layer" and those of `samples`.
+        """
         import pandas as pd
 
         parts = [pd.DataFrame({"layer": name, **self.samples(name)}) for name in self.layers]

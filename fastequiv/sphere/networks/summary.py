@@ -49,6 +49,11 @@ class LayerSummary:
     doubts: tuple[str, ...]
 
     def cells(self) -> tuple[str, ...]:
+        """The layer as a row of its monitor's table.
+
+        Returns:
+            The text of each cell.
+        """
         predicted = ratio = equilibrium = "-"
         if self.ratio is not None:
             predicted, ratio = f"{self.predicted:.3g}", f"{self.ratio:.2f}"
