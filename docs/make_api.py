@@ -19,7 +19,10 @@ from types import UnionType
 from typing import Any, Protocol, get_args
 
 PAGE = Path(__file__).with_name("api.md")
-MODULES = ["", ".families", ".schedules", ".plots", ".sphere", ".kernels", ".predictors"]
+MODULES = {
+    f"fe{suffix}": import_module(f"fastequiv{suffix}")
+    for suffix in ("", ".families", ".schedules", ".plots", ".sphere", ".kernels", ".predictors")
+}
 # Public calls hand these on, but they are the library's working data and may change.
 INTERNAL = {"Bins", "ProblemBatch", "SpectrumFit"}
 INTRODUCTION = """\
@@ -68,10 +71,9 @@ class Docstring:
 def public_objects() -> dict[str, dict[str, Any]]:
     """Each module's functions and classes by name, then the other classes that they return."""
     groups: dict[str, dict[str, Any]] = {}
-    for suffix in MODULES:
-        module = import_module(f"fastequiv{suffix}")
-        values = {f"fe{suffix}.{name}": getattr(module, name) for name in module.__all__}
-        groups[f"fe{suffix}"] = {name: value for name, value in values.items() if callable(value)}
+    for title, module in MODULES.items():
+        values = {f"{title}.{name}": getattr(module, name) for name in module.__all__}
+        groups[title] = {name: value for name, value in values.items() if callable(value)}
     found = [value for group in groups.values() for value in group.values()]
     exported, classes = len(found), _classes_by_name()
     for value in found:  # grows, since a result may hold further results
@@ -83,7 +85,7 @@ def public_objects() -> dict[str, dict[str, Any]]:
 
 def _classes_by_name() -> dict[str, list[type]]:
     classes: dict[str, list[type]] = {}
-    for item in pkgutil.walk_packages(import_module("fastequiv").__path__, "fastequiv."):
+    for item in pkgutil.walk_packages(MODULES["fe"].__path__, "fastequiv."):
         for name, value in vars(import_module(item.name)).items():
             if inspect.isclass(value) and value.__module__ == item.name and name[0] != "_":
                 classes.setdefault(name, []).append(value)
@@ -193,12 +195,17 @@ def gaps(name: str, value: Any, is_called: bool = True) -> Iterator[str]:
 
 
 def all_gaps() -> list[str]:
-    return [
-        gap
-        for title, group in public_objects().items()
-        for name, value in group.items()
-        for gap in gaps(name, value, is_called=title != "Results")
-    ]
+    found = []
+    for title, group in public_objects().items():
+        for name, value in group.items():
+            found += gaps(name, value, is_called=title != "Results")
+    for title, module in MODULES.items():
+        explained = Docstring.of(module).explained("Attributes")
+        for name in module.__all__:
+            value = getattr(module, name)
+            if not (callable(value) or inspect.ismodule(value) or name in explained):
+                found.append(f"{title} does not explain {name}")
+    return found
 
 
 def _one_line(text: str) -> str:
@@ -255,7 +262,7 @@ def _entry(name: str, value: Any, listed: dict[Any, str], is_called: bool) -> It
     }
     yield from _explanation(Docstring.of(value), properties)
     if parent:
-        yield f"It also has the attributes and methods of {_link(listed[parent])}."
+        yield f"It is a subclass of {_link(listed[parent])}."
     for key, member in own.items():
         if not _is_property(member):
             yield f"#### `{value.__name__}.{key}`"
@@ -275,8 +282,7 @@ def page() -> str:
         if title == "Results":
             blocks += ["## Results", "The other classes that the calls above return."]
         else:
-            module = import_module(title.replace("fe", "fastequiv", 1))
-            blocks += [f"## `{title}`", Docstring.of(module).text]
+            blocks += [f"## `{title}`", *_explanation(Docstring.of(MODULES[title]), {})]
         blocks.append(" ·\n".join(map(_link, group)))
         for name, value in group.items():
             blocks += _entry(name, value, listed, is_called=title != "Results")

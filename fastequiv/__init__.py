@@ -1,4 +1,8 @@
-"""How many steps will this optimizer take, and can the usual conversion be trusted?"""
+"""How many steps will this optimizer take, and can the usual conversion be trusted?
+
+Attributes:
+    NEVER: The predicted count for a goal that is never reached. It is `math.inf`.
+"""
 
 from importlib import import_module
 from typing import TYPE_CHECKING, Any

@@ -3,6 +3,9 @@
 Every array must be C-contiguous float64: nothing is converted or copied behind your back. A wrong
 dtype, layout or shape raises an error before any memory is touched.
 
+Attributes:
+    STATUSES: The `Status` for each of `run_batch`'s codes.
+
 >>> import numpy as np, fastequiv as fe
 >>> from fastequiv import kernels
 >>> state = kernels.init(fe.SGD(lr=0.5), [1.0])

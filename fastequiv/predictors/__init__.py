@@ -1,4 +1,8 @@
-"""Ways to predict one optimizer's steps from another's. The layers above use the names here."""
+"""Ways to predict one optimizer's steps from another's. The layers above use the names here.
+
+Attributes:
+    PREDICTORS: Every registered predictor, by name.
+"""
 
 from fastequiv.predictors.protocol import Predictor
 from fastequiv.predictors.questions import OneProblem, Problems, Questions

@@ -87,6 +87,9 @@ class NormalisedQuadratic:
         target: The direction of least loss, which is scaled to length 1.
         noise: The variance of one example's gradient, for all coordinates or for each.
         batch_size: The number of examples in a gradient.
+
+    Attributes:
+        dimension: The number of weights.
     """
 
     def __init__(
@@ -125,6 +128,9 @@ class OwnGradient:
         gradient: A function of `(u)` or `(u, noise)`. `u` has length 1, `noise` holds as many fresh
             standard normal numbers, and the result is an array like them.
         dimension: The number of weights, at least 2.
+
+    Attributes:
+        takes_noise: Whether `gradient` has the second parameter.
     """
 
     def __init__(self, gradient: Callable[..., Any], dimension: int) -> None:
