@@ -214,3 +214,12 @@ def test_strata_take_under_100_bytes_a_coordinate_and_go_with_their_problem():
         tracemalloc.stop()
     assert peak < 100 * size
     assert left < size
+
+
+def test_a_schedule_is_not_asked_about_the_steps_that_confirm_a_crossing():
+    def falling(update):
+        return 1 - update / 100
+
+    curve = fe.loss_curve(ONE, Adam(0.02, schedule=falling), 60, batch_size=1)
+    strict = Adam(0.02, schedule=lambda update: falling(update) if update < 60 else -1)
+    assert fe.steps_to(ONE, strict, curve[59], batch_size=1, max_steps=60).horizon == 60

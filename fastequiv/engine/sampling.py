@@ -97,7 +97,9 @@ class _Sample:
 
     def rounds(self, begin: int, end: int, is_watched: bool) -> Iterator[tuple[int, Floats]]:
         """Steps on. Gives the step before each round, and each replica's ratios during it."""
-        schedule = self.batch.optimizer.rate_schedule
+        schedule, horizon = self.batch.optimizer.rate_schedule, self.asked.options.max_steps
+        if schedule and horizon:  # a user's function need not be defined past it
+            schedule = schedule.held_from(horizon - 1)
         for step, factors, length in rounds(schedule, self.width, end, is_watched, begin):
             yield step, ratios_of(self.run, self.batch.problems, factors, length)
 
