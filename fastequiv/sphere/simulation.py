@@ -110,7 +110,8 @@ class Trace(Tabular):
             (name, *(f"{value:.4g}" for value in (self.average(name), getattr(self, name)[-1])))
             for name in self.series
         ]
-        title = f"{self.step[-1]:,} steps{', rescaled,' * self.rescaled} on {self.model}"
+        steps = "steps, rescaled," if self.rescaled else "steps"
+        title = f"{self.step[-1]:,} {steps} on {self.model}"
         return Table(title, ("series", "later half", "last record"), rows)
 
     def to_dict(self) -> dict[str, Any]:
@@ -169,7 +170,7 @@ def simulate(
     if steps % stride or every % stride:
         raise InputError(f"stride must divide steps and every, got {stride}, {steps} and {every}")
     exponent = 1 / norm_power(optimizer) if checks.flag("rescale", rescale) else 0.0
-    key = checks.integer("seed", seed, 0, 2**63 - 1)
+    key = checks.seed("seed", seed)
 
     drawn = np.empty((2, model.dimension))
     lib.fe_normals(key, 0, doubles(drawn), drawn.size)

@@ -12,7 +12,7 @@ from fastequiv import checks
 from fastequiv.checks import InputError
 from fastequiv.display import Table, Tabular, count
 from fastequiv.endpoints import Endpoint
-from fastequiv.engine.options import BATCH_SIZE, RunOptions
+from fastequiv.engine import BATCH_SIZE, RunOptions
 from fastequiv.optimizers import Optimizer, check_optimizer
 from fastequiv.problems import Quadratic
 from fastequiv.progress import report, shows_progress
@@ -128,7 +128,7 @@ def tune_batch_sizes(
 def _label(optimizer: Optimizer) -> str:
     """The optimizer without the values that tuning replaces."""
     label = optimizer.described(without=("lr", "momentum"))
-    return label + " with momentum" * bool(optimizer.arguments.get("momentum"))
+    return f"{label} with momentum" if optimizer.arguments.get("momentum") else label
 
 
 def _critical(best: pd.DataFrame) -> float | None:
