@@ -14,7 +14,7 @@ OF_A_RUN, OF_A_LOOK, OF_A_MEMBER, OF_A_QUESTION = 3_000_000, 1_000_000, 200, 200
 
 def least_steps(size: int) -> int:
     """A shorter run costs little more than cutting its problem into boxes."""
-    return (8 * OF_A_MEMBER * size + OF_A_QUESTION) // size
+    return (12 * OF_A_MEMBER * size + OF_A_QUESTION) // size
 
 
 @dataclass
@@ -22,6 +22,14 @@ class Budget:
     size: int
     full_steps: int  # how far a run of all coordinates would surely have to go
     spent: float = 0.0
+    failures: int = 0
+
+    def fails_too_often(self, step: int) -> bool:
+        """Notes a stretch that had to be stepped in full. Merely looking at nodes costs a few
+        times OF_A_LOOK, which adds up beside a small problem."""
+        self.failures += 1
+        steps = max(self.full_steps, step, 4 * least_steps(self.size))
+        return 12 * OF_A_LOOK * self.failures > SPARE * self.size * steps
 
     def spend(self, work: float, step: int) -> bool:
         """Whether this is little beside stepping in full to `step`; if so, notes it."""

@@ -98,12 +98,13 @@ class _Question:
             self.is_answered = True  # without max_steps, stepping has a lower cap
             return
         else:
+            if stand_in.budget.fails_too_often(end):
+                end = min(max(run.horizon, end), full.last_step)
+                self.is_answered = True
             full.advance(end)
             self.crossings, self.stepped_to = full.crossings[[self.index]], end
-        is_answered = watching.is_answered(self.crossings, run.judges_sustained)[0]
-        self.is_answered = (
-            is_answered or self.crossings["through"][0] > end or end == full.last_step
-        )
+        is_over = self.crossings["through"][0] > end or end == full.last_step
+        self.is_answered |= is_over or watching.is_answered(self.crossings, run.judges_sustained)[0]
 
     def _known_gap(self, estimate: Estimate) -> float:
         """Near a crossing among small bursts, a gap to its twin that the full run surely has."""
