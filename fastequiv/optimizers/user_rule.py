@@ -4,9 +4,11 @@ from __future__ import annotations
 
 import inspect
 import pkgutil
+import re
 import sys
 from collections.abc import Callable
 from dataclasses import dataclass, replace
+from functools import cache
 from types import FunctionType
 from typing import Any, Self
 
@@ -14,29 +16,81 @@ from fastequiv import checks
 from fastequiv.checks import FINITE, Floats, InputError
 from fastequiv.optimizers.base import RATE, Optimizer, refuse_unknown
 
-_SHARED = ("schedule", "ema")
+_SHARED = {"schedule": None, "ema": 0.0}  # with their defaults
 _FORM = "def MyRule(x, g, <state...>, *, lr=..., <hyperparameters...>)"
+_RETURNS = re.compile(r"^Returns:(\n .*)+\n*", re.MULTILINE)
+_RESULT = "Returns:\n    An `Optimizer` with these hyperparameters, `schedule` and `ema`."
 
 
 @dataclass(frozen=True)
 class Rule:
-    """What `@rule` makes of a function: call it with hyperparameters to get an optimizer."""
+    """What `@rule` makes of a function: call it with hyperparameters to get an optimizer.
+
+    Attributes:
+        function: The update rule.
+        slots: How many state values it keeps for each coordinate.
+        keywords: Its keyword-only parameters in order, `t` included.
+        clock_ceiling: Gives the optimizer's `clock_ceiling`, if the rule has one.
+    """
 
     function: FunctionType
     slots: int
-    keywords: tuple[str, ...]  # in the function's order, `t` included
+    keywords: tuple[str, ...]
     clock_ceiling: Callable[[Optimizer, Floats], Floats | None] | None = None
+
+    def __new__(cls, function: FunctionType, *args: Any, **named: Any) -> Rule:
+        return object.__new__(_class_named(function.__name__))
+
+    def __post_init__(self) -> None:
+        """Takes on the function's name and docstring, for `help()`."""
+        function = self.function
+        description = inspect.getdoc(function) or f"The update rule `{function.__name__}`."
+        # What the function says that it returns is a step, which is not what this call returns.
+        description = _RETURNS.sub("", description).rstrip()
+        self.__dict__.update(
+            __name__=function.__name__,
+            __module__=function.__module__,
+            __doc__=f"{description}\n\n{_RESULT}",
+            __signature__=self._signature(),
+        )
+
+    def __get__(self, instance: object, owner: type | None = None) -> Self:
+        """`help()` shows the signature only of what has this method, as functions do."""
+        return self
+
+    def _signature(self) -> inspect.Signature:
+        defaults, parameter = self.defaults | _SHARED, inspect.Parameter
+        lr, *others = (
+            parameter(name, parameter.KEYWORD_ONLY, default=defaults.get(name, parameter.empty))
+            for name in dict.fromkeys(["lr", *self.hyperparameters, *_SHARED])
+        )
+        return inspect.Signature([lr.replace(kind=parameter.POSITIONAL_OR_KEYWORD), *others])
 
     @property
     def hyperparameters(self) -> list[str]:
+        """The names of its hyperparameters, `lr` among them."""
         return [name for name in self.keywords if name != "t"]
 
     @property
     def defaults(self) -> dict[str, Any]:
+        """The default of every hyperparameter that has one."""
         given = self.function.__kwdefaults__ or {}
         return {name: given[name] for name in self.hyperparameters if name in given}
 
     def __call__(self, lr: float | None = None, **arguments: Any) -> RuleOptimizer:
+        """The rule with values for its hyperparameters.
+
+        Args:
+            lr: The rate; by default the function's own.
+            **arguments: The other hyperparameters by name, and `schedule` and `ema` as in
+                `Optimizer`.
+
+        Returns:
+            The optimizer.
+
+        Raises:
+            ValueError: If a name is unknown, or a value is missing or not finite.
+        """
         name = self.function.__name__
         refuse_unknown(name, arguments, [*self.hyperparameters, *_SHARED])
         given = self.defaults | arguments | ({} if lr is None else {"lr": lr})
@@ -56,6 +110,12 @@ class Rule:
         return f"<rule {self.function.__name__}{inspect.signature(self.function)}>"
 
 
+@cache
+def _class_named(name: str) -> type[Rule]:
+    """`help()` heads its page with the name of an object's class."""
+    return type(name, (Rule,), {})
+
+
 def _hyperparameter(name: str, value: Any) -> float:
     if name == "lr":
         return checks.number(name, value, RATE)
@@ -64,7 +124,14 @@ def _hyperparameter(name: str, value: Any) -> float:
 
 @dataclass(frozen=True, repr=False)
 class RuleOptimizer(Optimizer):
-    """A user's rule with values for its hyperparameters."""
+    """A user's rule with values for its hyperparameters.
+
+    Attributes:
+        definition: The rule.
+        values: Its hyperparameters' values, in the function's order.
+        schedule: Factors on `lr`; see `Optimizer`.
+        ema: The decay of a moving average of the weights; see `Optimizer`.
+    """
 
     definition: Rule
     values: tuple[float, ...]
@@ -82,10 +149,11 @@ class RuleOptimizer(Optimizer):
 
     @property
     def defaults(self) -> dict[str, Any]:
-        return {"schedule": None, "ema": 0.0} | self.definition.defaults
+        return _SHARED | self.definition.defaults
 
     @property
     def lr(self) -> float:
+        """The rate."""
         return float(self.arguments["lr"])
 
     @property
