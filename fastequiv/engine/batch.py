@@ -10,6 +10,7 @@ from fastequiv.checks import Floats, Integers
 from fastequiv.engine.native import QUESTION, SETTING_NAMES, Records, settings_of
 from fastequiv.engine.options import RunOptions
 from fastequiv.engine.problem_batch import ProblemBatch, problem_batch_for
+from fastequiv.grouping import alike
 from fastequiv.optimizers import Optimizer, OptimizerColumns
 from fastequiv.problems import Quadratic
 
@@ -92,9 +93,7 @@ class Batch:
             yield np.arange(len(self)), self
             return
         columns = [self.rows, self.batch_sizes, *self.settings.values()]
-        keys = np.column_stack([column for column in columns if column is not None])
-        _, run_of, counts = np.unique(keys, axis=0, return_inverse=True, return_counts=True)
-        for chosen in np.split(run_of.ravel().argsort(kind="stable"), counts.cumsum()[:-1]):
+        for chosen in alike([column for column in columns if column is not None], len(self)):
             yield chosen, self._run_of(chosen)
 
     def optimizer_at(self, index: int) -> Optimizer:

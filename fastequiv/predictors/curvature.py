@@ -6,9 +6,10 @@ from fastequiv.checks import Floats, Integers
 from fastequiv.counts import ABSENT
 from fastequiv.endpoints import Endpoint
 from fastequiv.engine import Batch, ProblemBatch, RunOptions
+from fastequiv.grouping import distinct
 from fastequiv.optimizers import Optimizer, OptimizerColumns
 from fastequiv.predictors.protocol import SolvingPredictor, solved
-from fastequiv.predictors.questions import Questions, distinct
+from fastequiv.predictors.questions import Questions
 from fastequiv.predictors.response import error_after, reach
 from fastequiv.predictors.search import least_in_brackets
 

@@ -137,4 +137,5 @@ def is_records(found: Any) -> bool:
 
 def listed(names: Any) -> str:
     quoted = [repr(name) for name in names]
-    return ", ".join(quoted[:30]) + f" and {len(quoted) - 30:,} more" * (len(quoted) > 30) or "none"
+    rest = f" and {len(quoted) - 30:,} more" if len(quoted) > 30 else ""
+    return ", ".join(quoted[:30]) + rest or "none"

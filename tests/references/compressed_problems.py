@@ -1,6 +1,6 @@
 """Random problems that are hard to compress, against stepping every coordinate.
 
-For a long run: python tests/compressed_problems.py 20000
+For a long run: python tests/references/compressed_problems.py 20000
 
 The problems are small, so that stepping them is quick, and the costs that would keep compression
 away from them are waived. With --as-shipped, they are as large as it takes, and nothing is waived.

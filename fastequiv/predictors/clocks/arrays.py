@@ -13,13 +13,14 @@ import numpy as np
 from fastequiv import counts
 from fastequiv.checks import Floats, Integers
 from fastequiv.counts import ABSENT, FOREVER
+from fastequiv.grouping import alike
 from fastequiv.optimizers import OptimizerColumns
 from fastequiv.optimizers.clock_forms import AsSGD, SumOfSteps
 from fastequiv.predictors.clocks.geometric import ExactMatch
 from fastequiv.predictors.clocks.linear import momentum_core
 from fastequiv.predictors.clocks.loss import PredictedLoss
 from fastequiv.predictors.clocks.summed import ROUGH_ERROR, summation_rule
-from fastequiv.predictors.questions import Questions, alike
+from fastequiv.predictors.questions import Questions
 from fastequiv.predictors.search import least_in_brackets
 from fastequiv.problems.quadratic import coordinate_losses
 

@@ -6,8 +6,9 @@ from fastequiv import counts
 from fastequiv.checks import Floats, InputError, Integers
 from fastequiv.counts import ABSENT, Steps
 from fastequiv.engine import Batch, RunOptions, problem_batch_for
+from fastequiv.grouping import alike
 from fastequiv.predictors.protocol import SolvingPredictor, solved
-from fastequiv.predictors.questions import Questions, alike
+from fastequiv.predictors.questions import Questions
 from fastequiv.problems import Quadratic
 
 
