@@ -66,22 +66,30 @@ def assert_as_in_a_plain_loop(net, monitor, tolerance=1e-4):
         assert found[-10:] == pytest.approx(wanted[-10:], rel=10 * tolerance)
 
 
-@pytest.fixture
-def compiler():
-    """A back end that counts the graphs that it is given, and their runs."""
-    counts = {"graphs": 0, "runs": 0}
+class CountingBackend:
+    """Counts the graphs that it is given, and their runs. Once Lightning is imported, a compiled
+    model holds its back end, so this must pickle."""
 
-    def backend(graph, inputs):
-        counts["graphs"] += 1
+    __name__ = "counting"
+
+    def __init__(self):
+        self.counts = {"graphs": 0, "runs": 0}
+
+    def __call__(self, graph, inputs):
+        self.counts["graphs"] += 1
 
         def run(*args):
-            counts["runs"] += 1
+            self.counts["runs"] += 1
             return graph(*args)
 
         return run
 
+
+@pytest.fixture
+def compiler():
+    backend = CountingBackend()
     torch.compiler.reset()
-    yield backend, counts
+    yield backend, backend.counts
     torch.compiler.reset()
 
 
