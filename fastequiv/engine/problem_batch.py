@@ -99,6 +99,16 @@ class ProblemBatch:
         chosen = np.searchsorted(shares, (np.arange(_SKETCHED) + 0.5) / _SKETCHED * shares[-1])
         return self.subset(chosen, 1 / (_SKETCHED * self.start[0, chosen] ** 2))
 
+    @cached_property
+    def scouts(self) -> "ProblemBatch":
+        """A few coordinates of one problem that show its bursts: some drawn by weight, and some
+        that start ever nearer the optimum, which overshoot first."""
+        weights = self.weights.cumsum()
+        many = np.searchsorted(weights, (np.arange(4096) + 0.5) / 4096 * weights[-1])
+        nearest = many[np.abs(self.start[0, many]).argsort(kind="stable")]
+        chosen = np.r_[many[51::103], nearest[np.geomspace(1, 1024, 24).astype(np.int64) - 1]]
+        return self.subset(chosen, self.weights[chosen])
+
     def subset(self, members: Integers, weights: Floats) -> "ProblemBatch":
         """Some coordinates of one problem, with other `weights`. Its loss is a loss ratio."""
         arrays = {name: getattr(self, name) for name in ("curvature", "start", "optimum", "noise")}

@@ -16,12 +16,15 @@ from fastequiv.optimizers import Optimizer
 from fastequiv.schedules import Schedule
 
 
-def start_run(run: Batch, twin: bool = False, extremes: Floats | None = None) -> LossRun:
+def start_run(
+    run: Batch, twin: bool = False, extremes: Floats | None = None, revives: bool = True
+) -> LossRun:
     """Only what C cannot do goes to Numba, which takes most of a second to load."""
     problems, optimizer = run.problems, run.optimizer
     if optimizer.rule and run.options.batch_size is None and not optimizer.ema:
         # What underflows in a linear run never comes back.
-        rounding = lib.FE_TWIN if twin else lib.FE_PLAIN if optimizer.linear else lib.FE_REVIVED
+        revives &= not optimizer.linear
+        rounding = lib.FE_TWIN if twin else lib.FE_REVIVED if revives else lib.FE_PLAIN
         state = start_state(optimizer, problems.start[0].copy())
         return BuiltInRun(problems, state, rounding, extremes)
     from fastequiv.engine.jit.runs import start_compiled_run

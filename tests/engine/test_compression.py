@@ -2,7 +2,7 @@
 
 import numpy as np
 import pytest
-from hypothesis import given, settings
+from hypothesis import example, given, settings
 from hypothesis import strategies as st
 
 import fastequiv as fe
@@ -32,6 +32,9 @@ def work(monkeypatch):
 
 
 @given(st.integers(0, 10**6))
+@example(7452)  # only coordinates that start near the optimum swing
+@example(9051)  # a moving average hides that the iterates have arrived
+@example(10783)  # nodes burst after they underflow
 @settings(max_examples=120)
 def test_hard_problems_against_stepping(seed):
     with eager():

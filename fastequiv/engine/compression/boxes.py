@@ -76,17 +76,6 @@ class Tree:
             parts = int(min((np.log2(curvature.max()) - np.log2(curvature.min())) / 2 + 1, 32))
         return self._cut(members, index, parts)
 
-    @cached_property
-    def scouts(self) -> Box:
-        """A few real coordinates, drawn by weight, whose bursts are the ones that would count.
-        They add nothing to the loss."""
-        weights, count = self.space.unit_weights.cumsum(), self.space.grid.size
-        box = Box(
-            self.space, np.searchsorted(weights, (np.arange(count) + 0.5) / count * weights[-1])
-        )
-        box.weights[:] = box.weight = 0.0
-        return box
-
     def first_boxes(self) -> list[Box]:
         with self._lock:
             return self._first_boxes

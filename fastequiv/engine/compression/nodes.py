@@ -10,11 +10,13 @@ from fastequiv.checks import Floats
 from fastequiv.engine.batch import Batch
 from fastequiv.engine.compression.boxes import Box
 from fastequiv.engine.compression.spaces import Space
+from fastequiv.engine.compression.swings import swings
 from fastequiv.engine.problem_batch import ProblemBatch
 from fastequiv.engine.stepping import advance_to, skim_to, start_run
 
 _KINK = 0.02  # about how far a polynomial misses (x − a)₊², over the square of the box's width
 _ROUGH = 3  # a user's rule may have corners anywhere
+_LAGS = 4  # spans of a moving average, over which it may trail iterates that have arrived
 _STILL = 2.0**-30  # a move smaller than this part of x may be rounding
 
 
@@ -47,7 +49,8 @@ class Nodes:
         self._shape, self._mass = weights.shape, np.array([box.mass for box in added])
         # A linear rule swings too, but smoothly in the curvature.
         self._extremes = None if run.optimizer.linear_rule else np.empty((2, self.size))
-        self._run, self.step = start_run(self.batch, twin, self._extremes), 0
+        # Reviving depends on where stretches end, so a box and its removal would not cancel.
+        self._run, self.step = start_run(self.batch, twin, self._extremes, revives=False), 0
         self._before = self.errors = self._run.errors().copy()
         self._has_turned = np.zeros(self.size, np.bool_)
         self._optimum = run.problems.farthest_optimum
@@ -76,16 +79,13 @@ class Nodes:
         before, after = self._before, self._run.errors().copy()
         self.errors, self.step = after, end
         if self._extremes is not None:
-            least, greatest = self._extremes
-            beyond = np.maximum(
-                np.minimum(before, after) - least, greatest - np.maximum(before, after)
-            )
-            self._has_turned |= beyond > 0
-            level = np.minimum(np.abs(before), np.abs(after))
-            self.swing = float((beyond * (np.abs(beyond) + 2 * level)).max(initial=0))
+            each = swings(before, after, self._extremes)
+            self._has_turned |= each > 0
+            self.swing = float(each.max())
 
-    def reports(self) -> list[Report]:
-        """On each of the added boxes, over the last stretch."""
+    def reports(self, jitter: float) -> list[Report]:
+        """On each of the added boxes, over the last stretch. `jitter` is how far the iterates swing
+        behind a moving average, which hides that they have arrived."""
         if not self.boxes:
             return []
         before, after, has_turned = map(self._by_box, (self._before, self.errors, self._has_turned))
@@ -93,6 +93,8 @@ class Nodes:
         is_moving = np.abs(after - before) > _STILL * (np.abs(after) + self._optimum)
         least, greatest = after.min(axis=(1, 2)), after.max(axis=(1, 2))
         clearance = np.maximum(np.maximum(least, -greatest), 0) ** 2
+        is_near = clearance <= (_LAGS * jitter / (1 - self.batch.optimizer.ema)) ** 2
+        errors[:, 0] += is_near * 2 * jitter * np.maximum(greatest, -least) * self._mass[:, 0]
         clearance *= (is_moving & ~has_turned).all(axis=(1, 2))
         peaks = self.errors**2 if self._extremes is None else (self._extremes**2).max(axis=0)
         reach = self._by_box(peaks).max(axis=(1, 2))

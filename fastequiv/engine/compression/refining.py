@@ -66,7 +66,7 @@ def _refined(stand_in: StandIn, estimate: Estimate, goal: float, lasts: bool) ->
         claimed = sum(report.raw_error for report in reports[cut:])
         seen = _LEARNING_SAFETY * np.abs(estimate.ratios - before).max() / claimed
         nodes.discount = float(np.clip(seen, _MOST_DISCOUNT, 1))
-    return replace(estimate, reports=reports[:cut] + nodes.reports())
+    return replace(estimate, reports=reports[:cut] + nodes.reports(stand_in.jitter))
 
 
 def _sampled(stand_in: StandIn, estimate: Estimate, goal: float, lasts: bool) -> Estimate | None:

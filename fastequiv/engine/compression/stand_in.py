@@ -12,6 +12,7 @@ from fastequiv.engine.batch import Batch
 from fastequiv.engine.compression import costs, samples
 from fastequiv.engine.compression.boxes import Box, tree_for
 from fastequiv.engine.compression.nodes import Nodes, Report
+from fastequiv.engine.compression.swings import Scouts
 
 SAFETY = 2
 _CLEAR = 16  # swings away from the optimum, at which a box is still on its way
@@ -52,7 +53,7 @@ class Estimate:
 
 
 class StandIn:
-    """Its first nodes run some way ahead, since a coordinate may burst before any node does."""
+    """Its first nodes and its scouts run some way ahead, to see bursts coming."""
 
     def __init__(self, run: Batch, last_step: int, goes_on: bool, for_curve: bool = False) -> None:
         """`goes_on` says that a run of all coordinates would have to reach `last_step`."""
@@ -61,11 +62,16 @@ class StandIn:
             run = replace(run, optimizer=held)
         self.run, self.tree = run, tree_for(run)
         boxes, is_linear = self.tree.first_boxes(), run.optimizer.linear_rule
-        boxes = boxes if is_linear else [*boxes, self.tree.scouts]
         self.first = Nodes(run, self.tree.space, boxes, [])
-        # Around an optimum other than 0, torch's rounding sets off bursts sooner.
-        has_twin = (for_curve or run.problems.optimum is not None) and not is_linear
-        self._twin = Nodes(run, self.tree.space, boxes, [], twin=True) if has_twin else None
+        self._twin, self._scouts = None, []
+        if not is_linear:
+            self._twin = Nodes(run, self.tree.space, boxes, [], twin=True) if for_curve else None
+            self._scouts.append(Scouts(run, twin=False))
+            if run.problems.optimum is not None:  # torch's rounding then sets off bursts sooner
+                self._scouts.append(Scouts(run, twin=True))
+        self._unaveraged, self.jitter = None, 0.0
+        if run.optimizer.ema and not is_linear:
+            self._unaveraged = Scouts(replace(run, optimizer=run.optimizer.replace(ema=0)), False)
         self.for_curve = for_curve
         self.chaotic_from = FOREVER
         heaviest_node = max(np.abs(box.weights).max() for box in boxes)
@@ -89,10 +95,10 @@ class StandIn:
         for nodes in self._finer:
             nodes.discount = 1.0
             estimate.ratios[:] += nodes.advance(self.step)
-            reports += nodes.reports()
+            reports += nodes.reports(self.jitter)
             self._swings.append((self.step, nodes.swing))
             self.budget.spent += nodes.size * len(estimate.ratios) + costs.OF_A_LOOK
-        live = [one for one in reports if one.box.weight and one.box not in self._replaced]
+        live = [one for one in reports if one.box not in self._replaced]
         sample = None
         if self.sampler:
             sample = self.sampler.advance(estimate.begin, estimate.end, self.swing)
@@ -102,9 +108,12 @@ class StandIn:
 
     def _look_ahead(self) -> None:
         first, twin, end = self.first, self._twin, next(self._ends)
-        self._ahead.append(Estimate(first.step, first.advance(end), first.reports()))
+        if self._unaveraged:
+            self.jitter = max(self.jitter, self._unaveraged.advance(end) ** 0.5)
+        self._ahead.append(Estimate(first.step, first.advance(end), first.reports(self.jitter)))
         self.budget.spent += first.size * len(self._ahead[-1].ratios)
         self._swings.append((end, first.swing))
+        self._swings += [(end, scouts.advance(end)) for scouts in self._scouts]
         if twin:
             ratios = self._ahead[-1].ratios
             gap = np.abs(twin.advance(end) - ratios).max()
