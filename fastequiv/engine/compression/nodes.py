@@ -54,7 +54,6 @@ class Nodes:
         self._before = self.errors = self._run.errors().copy()
         self._has_turned = np.zeros(self.size, np.bool_)
         self._optimum = run.problems.farthest_optimum
-        self.discount = 1.0
         self.swing = 0.0  # the most by which turning round moved a node's squared error
 
     def advance(self, end: int) -> Floats:
@@ -83,7 +82,7 @@ class Nodes:
             self._has_turned |= each > 0
             self.swing = float(each.max())
 
-    def reports(self, jitter: float) -> list[Report]:
+    def reports(self, jitter: float, discount: float = 1.0) -> list[Report]:
         """On each of the added boxes, over the last stretch. `jitter` is how far the iterates swing
         behind a moving average, which hides that they have arrived."""
         if not self.boxes:
@@ -99,7 +98,7 @@ class Nodes:
         peaks = self.errors**2 if self._extremes is None else (self._extremes**2).max(axis=0)
         reach = self._by_box(peaks).max(axis=(1, 2))
         total = errors.sum(axis=1)
-        columns = self.discount * total, total, errors.argmax(axis=1), clearance, reach
+        columns = discount * total, total, errors.argmax(axis=1), clearance, reach
         return list(map(Report, self.boxes, *(column.tolist() for column in columns)))
 
     def _by_box(self, values: NDArray[Any]) -> NDArray[Any]:

@@ -59,14 +59,15 @@ def _refined(stand_in: StandIn, estimate: Estimate, goal: float, lasts: bool) ->
     ):
         return None
     stand_in.split.update(removed)
-    added = [box for one in reports[cut:] for box in stand_in.tree.split(one.box, one.worst_axis)]
-    before = estimate.ratios.copy()
-    nodes = stand_in.exchange(estimate, added, removed, lasts)
+    parts = {one.box: stand_in.tree.split(one.box, one.worst_axis) for one in reports[cut:]}
+    before, discount = estimate.ratios.copy(), 1.0
+    groups = stand_in.exchange(estimate, parts, lasts)
     if stand_in.for_curve and len(before) > 1:
         claimed = sum(report.raw_error for report in reports[cut:])
         seen = _LEARNING_SAFETY * np.abs(estimate.ratios - before).max() / claimed
-        nodes.discount = float(np.clip(seen, _MOST_DISCOUNT, 1))
-    return replace(estimate, reports=reports[:cut] + nodes.reports(stand_in.jitter))
+        discount = float(np.clip(seen, _MOST_DISCOUNT, 1))
+    finer = [report for nodes in groups for report in nodes.reports(stand_in.jitter, discount)]
+    return replace(estimate, reports=reports[:cut] + finer)
 
 
 def _sampled(stand_in: StandIn, estimate: Estimate, goal: float, lasts: bool) -> Estimate | None:
@@ -93,7 +94,7 @@ def _sampled(stand_in: StandIn, estimate: Estimate, goal: float, lasts: bool) ->
     sample = sampler.advance(estimate.begin, estimate.end, swing)
     estimate.ratios[:] += sample.ratios - (before.ratios if before else 0)
     if removed:
-        stand_in.exchange(estimate, [], removed, lasts)
+        stand_in.exchange(estimate, {box: [] for box in removed}, lasts)
     if lasts:
         stand_in.sampler = sampler
     return replace(estimate, reports=kept, sample=sample)

@@ -6,6 +6,7 @@ from dataclasses import dataclass, replace
 
 import numpy as np
 
+from fastequiv import threads
 from fastequiv.checks import Floats
 from fastequiv.counts import FOREVER
 from fastequiv.engine.batch import Batch
@@ -17,6 +18,7 @@ from fastequiv.engine.compression.swings import Scouts
 SAFETY = 2
 _CLEAR = 16  # swings away from the optimum, at which a box is still on its way
 _LEAD = 1.25  # how far ahead the first nodes run, as a factor on the step
+_WORTH_THREADS, _MOST_TASKS = 10**5, 4  # steps; and groups of nodes that run side by side
 _CHAOS = 1e-10  # the part of the loss by which real coordinates have parted from their twins
 
 
@@ -93,7 +95,6 @@ class StandIn:
         self.step, reports = estimate.end, estimate.reports
         self._swings = [(end, swing) for end, swing in self._swings if end >= estimate.begin / 2]
         for nodes in self._finer:
-            nodes.discount = 1.0
             estimate.ratios[:] += nodes.advance(self.step)
             reports += nodes.reports(self.jitter)
             self._swings.append((self.step, nodes.swing))
@@ -138,17 +139,26 @@ class StandIn:
         weight = sum(one.box.weight for one in estimate.reports if one.clearance <= _CLEAR * swing)
         return SAFETY * weight * swing + (estimate.sample.error if estimate.sample else 0)
 
-    def exchange(
-        self, estimate: Estimate, added: list[Box], removed: list[Box], lasts: bool
-    ) -> Nodes:
-        """Corrects the estimate's ratios in place, and if it `lasts` all later ones too."""
-        nodes = Nodes(self.run, self.tree.space, added, removed)
-        nodes.catch_up(estimate.begin // 2)
-        nodes.catch_up(estimate.begin)
-        self._swings.append((self.step, nodes.swing))
-        estimate.ratios[:] += nodes.advance(estimate.end)
-        self._swings.append((self.step, nodes.swing))
+    def exchange(self, estimate: Estimate, parts: dict[Box, list[Box]], lasts: bool) -> list[Nodes]:
+        """Puts each box's parts in its place: in the estimate's ratios, and if that `lasts` in all
+        later ones too."""
+
+        def run(removed: list[Box]) -> tuple[Nodes, Floats, float]:
+            added = [part for box in removed for part in parts[box]]
+            nodes = Nodes(self.run, self.tree.space, added, removed)
+            nodes.catch_up(estimate.begin // 2)
+            nodes.catch_up(estimate.begin)
+            earlier_swing = nodes.swing
+            return nodes, nodes.advance(estimate.end), max(earlier_swing, nodes.swing)
+
+        boxes = list(parts)
+        tasks = 1 if lasts or estimate.end < _WORTH_THREADS else min(len(boxes), _MOST_TASKS)
+        done = threads.parallel_map(run, [boxes[task::tasks] for task in range(tasks)])
+        for nodes, ratios, swing in done:
+            estimate.ratios[:] += ratios
+            self._swings.append((self.step, swing))
+            if lasts:
+                self._finer.append(nodes)
         if lasts:
-            self._finer.append(nodes)
-            self._replaced.update(removed)
-        return nodes
+            self._replaced.update(boxes)
+        return [nodes for nodes, _, _ in done]
