@@ -22,6 +22,7 @@ from bench.workloads import (
     first_below,
     repeated_problem,
     repeated_spectrum,
+    repeated_start,
     stepping_peer,
     sustained_below,
     true_curve,
@@ -50,7 +51,8 @@ def test_steps_to(measure, name, size):
 def test_steps_to_with_a_twin(measure, size):
     optimizer, steps = ADAPTIVE["Adam"], STEPS[size]
     # The last coordinate oscillates from the start, and has next to none of the loss.
-    problem = fe.Quadratic(np.r_[repeated_spectrum(size), 0.01], np.r_[np.ones(size), 1e-5])
+    starts = np.r_[repeated_start(optimizer, size), 1e-8]
+    problem = fe.Quadratic(np.r_[repeated_spectrum(size), 1], starts)
     curve = true_curve(optimizer, steps)
     q = float(curve[-2:].mean())
     measure(

@@ -41,7 +41,9 @@ def predicted_by_definition(t0, reference, optimizer, curvature):
 @pytest.mark.parametrize("size", [case(10**3, quick=True), 10**6])
 @pytest.mark.parametrize("name", ADAPTIVE)
 def test_adaptive(measure, name, size):
-    optimizer, curvature = ADAPTIVE[name], repeated_spectrum(size)
+    # A usual rate, since the reference takes every step.
+    optimizer = ADAPTIVE[name].replace(lr=2e-3 if name == "Adagrad" else 5e-5)
+    curvature = repeated_spectrum(size)
     measure(
         f"{name}'s start-up prediction, {power(size)} coordinates",
         lambda: fe.predict_steps(20, SGD, optimizer, problem=fe.Quadratic(curvature)),
