@@ -1,7 +1,7 @@
 """Answers batches of questions. The layers above use the names here."""
 
 from fastequiv.engine.batch import Batch
-from fastequiv.engine.compression import applies as may_compress
+from fastequiv.engine.compression.costs import applies as may_compress
 from fastequiv.engine.curves import curve, floor
 from fastequiv.engine.drifts import Drift
 from fastequiv.engine.fingerprints import code_fingerprint

@@ -3,8 +3,9 @@
 import numpy as np
 
 from fastequiv.checks import Floats, Integers
-from fastequiv.engine import compression, sampling, skipping, stepping
+from fastequiv.engine import skipping, stepping
 from fastequiv.engine.batch import Batch
+from fastequiv.engine.compression import costs
 
 
 def curve(run: Batch, steps: Integers | None = None) -> Floats:
@@ -21,10 +22,16 @@ def curve(run: Batch, steps: Integers | None = None) -> Floats:
 
 
 def _stepped(run: Batch, steps: Integers | None) -> Floats:
-    if compression.applies(run.optimizer, run.options, run.problems.size):
-        return compression.curve(run, steps)
-    stepped = sampling.curve if run.options.samples(run.optimizer) else stepping.curve
-    return stepped(run, run.horizon if steps is None else steps)
+    if costs.applies(run.optimizer, run.options, run.problems.size):
+        from fastequiv.engine.compression import curves
+
+        return curves.curve(run, steps)
+    wanted = run.horizon if steps is None else steps
+    if run.options.samples(run.optimizer):
+        from fastequiv.engine import sampling
+
+        return sampling.curve(run, wanted)
+    return stepping.curve(run, wanted)
 
 
 def _jumps_pay(run: Batch, count: int) -> bool:

@@ -8,6 +8,7 @@ from fastequiv.engine import curves, skipping, watching
 from fastequiv.engine.batch import Batch
 from fastequiv.engine.native import Records, no_crossings
 from fastequiv.engine.outcomes import Outcomes, judged
+from fastequiv.engine.tails import only_falls
 
 _ALWAYS_SKIPS = 4096  # coordinates
 
@@ -65,7 +66,8 @@ def _step_one(run: Batch, budget: int) -> Records:
     outcomes = judged(crossings, run, "step")
     again = outcomes["first_sensitive"] | outcomes["sustained_sensitive"]
     # Only the search can tell whether a run that has not settled crosses again.
-    again |= (outcomes["sustained"] >= 0) & (crossings["through"] != FOREVER)
+    if not only_falls(run):
+        again |= (outcomes["sustained"] >= 0) & (crossings["through"] != FOREVER)
     if (outcomes["sustained" if run.judges_sustained else "first"] < 0).any():
         floor = crossings["floor"] = curves.floor(run)
         # Only the search can look past the horizon, to tell "never" from "not yet".

@@ -5,8 +5,9 @@ from functools import partial
 
 from fastequiv import threads
 from fastequiv.checks import Integers
-from fastequiv.engine import compression, lanes, linear, sampling, watching
+from fastequiv.engine import lanes, linear, watching
 from fastequiv.engine.batch import Batch
+from fastequiv.engine.compression import costs
 from fastequiv.engine.options import RunOptions
 from fastequiv.engine.outcomes import Outcomes
 from fastequiv.optimizers import Optimizer
@@ -17,14 +18,19 @@ FILLS_THE_CORES = 4096  # coordinates; smaller runs take a core each
 
 
 def route(optimizer: Optimizer, options: RunOptions, size: int) -> Kernel:
+    """Sampling and compression load on first use, which a small question is faster without."""
     if optimizer.linear:
         return linear.answer
     if options.samples(optimizer):
+        from fastequiv.engine import sampling
+
         return partial(_run_by_run, sampling.answer)
     if lanes.can_run(optimizer, options, size):
         return lanes.answer
-    if compression.applies(optimizer, options, size):
-        return partial(_run_by_run, compression.answer, has_few_coordinates=True)
+    if costs.applies(optimizer, options, size):
+        from fastequiv.engine.compression import endpoints
+
+        return partial(_run_by_run, endpoints.answer, has_few_coordinates=True)
     return partial(_run_by_run, watching.answer)
 
 

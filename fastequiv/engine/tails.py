@@ -21,6 +21,16 @@ def can_skip_tail(optimizer: Optimizer, size: int) -> bool:
     return optimizer.linear_rule and not optimizer.ema and size <= _MOST_SEARCHED
 
 
+def only_falls(run: Batch) -> bool:
+    """Whether a linear run's loss never rises: no direction swings, and nothing pushes it back."""
+    sgd, problems = run.optimizer, run.problems
+    assert isinstance(sgd, SGD)
+    is_pushed = run.options.batch_size or (sgd.weight_decay and problems.optimum is not None)
+    critical = (1 - sgd.momentum**0.5) ** 2 if sgd.momentum else 2
+    is_damped = sgd.lr * (problems.sharpest + sgd.weight_decay) < critical and sgd.gain == 1
+    return is_damped and not is_pushed
+
+
 class Tail:
     """Ends a stepped run early, by proof, with a `look` now and then."""
 

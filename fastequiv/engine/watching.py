@@ -14,7 +14,7 @@ from fastequiv.engine.outcomes import Outcomes, judged
 from fastequiv.engine.problem_batch import ProblemBatch
 from fastequiv.engine.runs import LossRun
 from fastequiv.engine.stepping import frozen_from, ratios_of, rounds, start_run
-from fastequiv.engine.tails import Tail
+from fastequiv.engine.tails import Tail, only_falls
 from fastequiv.engine.twins import Twin
 
 
@@ -74,6 +74,7 @@ class Watcher:
     def _ends_by_proof(self) -> bool:
         tail, step, (run, twin) = self.tail, self.step, self._runs
         is_last_look = step == self.batch.horizon and self.batch.optimizer.linear
+        is_last_look = is_last_look and not only_falls(self.batch)
         if tail is None or not (tail.next_look <= step < self.last_step or is_last_look):
             return False
         tail.look(run, step, self.crossings, is_trusted=not twin.is_needed)

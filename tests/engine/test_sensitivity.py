@@ -5,6 +5,8 @@ import pytest
 
 import fastequiv as fe
 from fastequiv import SGD, Adam, Quadratic, RMSprop
+from fastequiv.engine import Batch, RunOptions
+from fastequiv.engine.tails import only_falls
 
 import chaotic_problems
 import naive
@@ -58,3 +60,14 @@ def test_a_linear_run_is_marked_if_the_horizon_falls_in_a_dip(method):
         result = fe.steps_to(problem, heavy, 0.01, max_steps=horizon, method=method)
         assert result.sustained == naive.endpoints(curve[: horizon + 1], 0.01)[1]
         assert result.still_crossing == (result.sustained not in (None, 44))
+
+
+@pytest.mark.parametrize("nesterov", [False, True])
+@pytest.mark.parametrize("momentum", [0.01, 0.5, 0.9, 0.99])
+def test_a_run_that_is_said_only_to_fall_does(momentum, nesterov):
+    problem = Quadratic(np.geomspace(1e-3, 1, 20))
+    for lr in (1 - momentum**0.5) ** 2 * np.array([0.3, 0.999, 1.001]):
+        sgd = SGD(lr, momentum, nesterov=nesterov)
+        falls = only_falls(Batch.of(problem, sgd, RunOptions(), np.array([0.5])))
+        assert falls == (lr < (1 - momentum**0.5) ** 2)
+        assert not falls or (np.diff(naive.sgd_curve(Quadratic(1), sgd, 3000)) <= 0).all()

@@ -3,8 +3,3 @@
 A coordinate's path depends only on a few numbers, and smoothly until it oscillates. So the loss is
 a quadrature over a *space* of those numbers, which is cut into *boxes* with a grid of nodes each.
 """
-
-from fastequiv.engine.compression.curves import curve
-from fastequiv.engine.compression.endpoints import answer, applies
-
-__all__ = ["answer", "applies", "curve"]

@@ -2,6 +2,12 @@
 
 from dataclasses import dataclass
 
+from fastequiv.counts import FOREVER
+from fastequiv.engine.options import RunOptions
+from fastequiv.engine.stepping import frozen_from
+from fastequiv.engine.tails import can_skip_tail
+from fastequiv.optimizers import Optimizer
+
 LEAST_SIZE = 8192
 COORDINATES_PER_QUESTION = 2048  # with more questions, one full run serves them all for less
 CHEAP_SCHEDULE = 10**9  # the work to its end, from where the search is faster than any stepping
@@ -10,6 +16,16 @@ SPARE = 0.12  # the part of a full run's work that may be spent in vain
 # Besides stepping: to start some nodes, to look at them once, to sort a coordinate into a box, and
 # to prepare a question.
 OF_A_RUN, OF_A_LOOK, OF_A_MEMBER, OF_A_QUESTION = 3_000_000, 1_000_000, 200, 200_000_000
+
+
+def applies(optimizer: Optimizer, options: RunOptions, size: int) -> bool:
+    if options.method != "auto" or size < LEAST_SIZE or not optimizer.coordinatewise:
+        return False
+    schedule = optimizer.rate_schedule
+    if can_skip_tail(optimizer, size) and schedule and schedule.end is not None:
+        is_frozen = frozen_from(optimizer) != FOREVER
+        return is_frozen or schedule.end * size > CHEAP_SCHEDULE
+    return not options.samples(optimizer)
 
 
 def least_steps(size: int) -> int:

@@ -15,24 +15,13 @@ from fastequiv.engine.compression.refining import settle
 from fastequiv.engine.compression.samples import heaviest_gap
 from fastequiv.engine.compression.stand_in import Estimate, StandIn
 from fastequiv.engine.native import Records, lib, no_crossings
-from fastequiv.engine.options import DEFAULT_HORIZON, RunOptions, most_steps
+from fastequiv.engine.options import DEFAULT_HORIZON, most_steps
 from fastequiv.engine.outcomes import Outcomes, judged
 from fastequiv.engine.stepping import frozen_from, ratios_of, start_run
-from fastequiv.engine.tails import Tail, can_skip_tail
-from fastequiv.optimizers import Optimizer
+from fastequiv.engine.tails import Tail
 
 _SMALL = 0.01  # of q: bursts up to this leave a marked endpoint close to the true one
 _ROUNDING_OF_X = 2.0**-39  # as much as a twin is given, times the factor on its gap
-
-
-def applies(optimizer: Optimizer, options: RunOptions, size: int) -> bool:
-    if options.method != "auto" or size < costs.LEAST_SIZE or not optimizer.coordinatewise:
-        return False
-    schedule = optimizer.rate_schedule
-    if can_skip_tail(optimizer, size) and schedule and schedule.end is not None:
-        is_frozen = frozen_from(optimizer) != FOREVER
-        return is_frozen or schedule.end * size > costs.CHEAP_SCHEDULE
-    return not options.samples(optimizer)
 
 
 def answer(run: Batch) -> Outcomes:
