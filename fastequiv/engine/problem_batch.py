@@ -85,8 +85,10 @@ class ProblemBatch:
         return float(self.weights.sum())
 
     @cached_property
-    def heaviest_weight(self) -> float:
-        return float(self.weights.max())
+    def heaviest(self) -> Integers:
+        """The places of the coordinates with the most weight."""
+        count = min(_SKETCHED, self.size)
+        return np.argpartition(self.weights, -count)[-count:].copy()
 
     @cached_property
     def farthest_optimum(self) -> float:

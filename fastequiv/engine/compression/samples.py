@@ -11,7 +11,6 @@ from fastequiv.engine.stepping import advance_to, skim_to, start_run
 FEWEST_DRAWS = 256
 _LUCK = 16  # a sample is further off than its error with a chance of about e^−16
 _GAPS = 8  # how many times its gap to a twin rounding may move it
-_HEAVIEST = 64
 
 
 class _Few:
@@ -35,9 +34,8 @@ class _Few:
 def heaviest_gap(run: Batch, step: int) -> float:
     """The widest gap to their twins that the heaviest coordinates have had just before this step.
     A run of all coordinates has about that gap too, or a wider one."""
-    weights = run.problems.weights
-    heaviest = np.argpartition(weights, -_HEAVIEST)[-_HEAVIEST:]
-    return _Few(run, heaviest, weights[heaviest], has_twin=True).advance(step, step)[1]
+    heaviest = run.problems.heaviest
+    return _Few(run, heaviest, run.problems.weights[heaviest], has_twin=True).advance(step, step)[1]
 
 
 @dataclass(frozen=True)

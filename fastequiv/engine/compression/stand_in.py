@@ -77,7 +77,8 @@ class StandIn:
         self.for_curve = for_curve
         self.chaotic_from = FOREVER
         heaviest_node = max(np.abs(box.weights).max() for box in boxes)
-        self._real_to_node = min(1, run.problems.heaviest_weight / heaviest_node)
+        heaviest_real = run.problems.weights[run.problems.heaviest].max()
+        self._real_to_node = min(1, heaviest_real / heaviest_node)
         self.step, self.budget = 0, costs.Budget(run.problems.size, last_step if goes_on else 0)
         self._ends, self._lead = _stretches(last_step), 1.0 if is_linear else _LEAD
         self._ahead: deque[Estimate] = deque()
