@@ -61,7 +61,7 @@ class Column:
     @cached_property
     def rows(self) -> Integers:
         """Those that are filled."""
-        return np.arange(len(self.filled)) if self.filled.all() else np.flatnonzero(self.filled)
+        return np.flatnonzero(self.filled)
 
     @cached_property
     def _first_rows(self) -> Integers:
@@ -103,11 +103,6 @@ class Column:
     def counts(self, rows: Integers) -> Integers:
         """The same for whole numbers, in which a comma can only group digits."""
         values = self._parsed(rows, whole=True)
-        if (
-            values.dtype == np.int64
-            and 0 <= values.min(initial=0) <= values.max(initial=0) <= LAST_STEP
-        ):
-            return values  # without an array of verdicts, which a long log would notice
         right = (values >= 0) & (values <= LAST_STEP)
         if values.dtype.kind == "f":
             right &= values == np.floor(values)
