@@ -36,7 +36,7 @@ def answer(run: Batch) -> Outcomes:
 def _is_long(run: Batch) -> NDArray[np.bool_]:
     size = run.problems.size
     steps = costs.least_steps(size)
-    last_step = min(run.options.max_steps or run.horizon, frozen_from(run.optimizer))
+    last_step = min(run.horizon, frozen_from(run.optimizer))
     if last_step < steps or len(run) * costs.COORDINATES_PER_QUESTION > size:
         return np.zeros(len(run), np.bool_)
     if run.judges_sustained:
