@@ -33,7 +33,7 @@ def _tidy(cell: str) -> str:
 
 def is_number(cell: str) -> bool:
     """Also true of a spreadsheet's error, which stands where a number should."""
-    return bool(_NUMBER.fullmatch(_tidy(cell)))
+    return bool(_NUMBER.fullmatch(cell) or _NUMBER.fullmatch(_tidy(cell)))
 
 
 @dataclass(frozen=True, eq=False)
@@ -54,9 +54,21 @@ class Column:
     def filled(self) -> np.ndarray:
         if self.gaps is not None:
             return ~self.gaps
-        if isinstance(self.cells, np.ndarray):
+        if isinstance(self.cells, np.ndarray) or self._plain is not None:
             return np.ones(len(self.cells), bool)
         return np.array([cell is not None and cell not in MISSING for cell in self.cells], bool)
+
+    @cached_property
+    def _plain(self) -> np.ndarray | None:
+        """Every cell's number, if each is one or is written as Python writes one."""
+        if isinstance(self.cells, np.ndarray) and self.cells.dtype.kind in "iuf":
+            return self.cells
+        if self.semicolons or self.gaps is not None:
+            return None
+        try:
+            return np.fromiter(map(float, map(str, self.cells)), np.float64, len(self.cells))
+        except ValueError:
+            return None
 
     @cached_property
     def rows(self) -> Integers:
@@ -73,14 +85,11 @@ class Column:
             return self.cells[rows].tolist()  # type: ignore[no-any-return]
         return [self.cells[row] for row in rows.tolist()]
 
-    def first_texts(self) -> list[str]:
-        return list(map(str, self.cells_in(self._first_rows)))
-
     def first_number(self) -> float:
         return float(self.numbers(self._first_rows, finite=False)[0])
 
     def is_numeric(self) -> bool:
-        return any(map(is_number, self.first_texts()))
+        return any(is_number(str(self.cells[row])) for row in self._first_rows)
 
     def is_whole(self) -> bool:
         """Whether it begins with counts."""
@@ -115,9 +124,9 @@ class Column:
             raise InputError(f"{self.place(row)}: {shown(self.cells[row])} is not {wanted}")
 
     def _parsed(self, rows: Integers, whole: bool) -> np.ndarray:
-        if isinstance(self.cells, np.ndarray) and self.cells.dtype.kind in "iuf":
+        if self._plain is not None:
             is_all = len(rows) == len(self.cells) and self.filled.all()
-            values = self.cells if is_all else self.cells[rows]
+            values = self._plain if is_all else self._plain[rows]
             return values.astype(np.float64, copy=False) if values.dtype.kind == "f" else values
         texts = list(map(str, self.cells_in(rows)))
         try:

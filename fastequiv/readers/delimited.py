@@ -2,7 +2,8 @@
 
 import csv
 import re
-from collections import Counter
+from collections.abc import Iterable
+from itertools import islice, zip_longest
 
 from fastequiv.checks import InputError
 from fastequiv.readers.cells import Column, is_number
@@ -10,6 +11,7 @@ from fastequiv.readers.cells import Column, is_number
 _SAMPLE = 50
 _COMMENT = re.compile(r"#+(?!N/A|[\w/]+[!?])|```.*")
 _SUMMARY = re.compile(r"(grand )?total|sum|mean|average", re.IGNORECASE)
+_DIGIT, _QUOTED = re.compile(r"\d"), re.compile(r'"[^"\n]*"')
 _SPLIT_DECIMAL = re.compile(r"[-−+]?\d+(,\d+([eE][-+]?\d+)?)?")
 
 
@@ -18,7 +20,9 @@ def columns_of(text: str) -> list[Column]:
     lines = text.split("\n")
     # A comment may be the header, as NumPy writes it, but is never data.
     comments = {
-        at + 1: mark.end() for at, line in enumerate(lines) if (mark := _COMMENT.match(line))
+        number: mark.end()
+        for number, line in enumerate(lines if "#" in text or "```" in text else (), 1)
+        if (mark := _COMMENT.match(line))
     }
     delimiter = delimiter_of(lines)
     for number, end in comments.items():
@@ -39,30 +43,28 @@ def columns_of(text: str) -> list[Column]:
     if len(rows) == 1 and len(header) <= 1:  # one line of values
         numbers, rows = numbers * len(rows[0]), [[cell] for cell in rows[0]]
     width = len(header) or len(rows[0])
-    for number, row in zip(numbers, rows, strict=True):
-        if len(row) > width:
-            raise InputError(f"line {number:,} has {len(row)} cells, where {width} are expected")
-    return [
-        Column(
-            header[index] if header else str(index + 1),
-            [row[index] if index < len(row) else "" for row in rows],
-            numbers,
-            delimiter == ";",
+    by_column = list(zip_longest(*rows, fillvalue=""))
+    if len(by_column) > width:
+        at = next(at for at, row in enumerate(rows) if len(row) > width)
+        raise InputError(
+            f"line {numbers[at]:,} has {len(rows[at])} cells, where {width} are expected"
         )
-        for index in range(width)
+    titles = header or [str(place + 1) for place in range(width)]
+    return [
+        Column(title, cells, numbers, delimiter == ";")
+        for title, cells in zip_longest(titles, by_column, fillvalue=("",) * len(rows))
     ]
 
 
 def delimiter_of(lines: list[str]) -> str | None:
     """None for a single column."""
-    body = [line.strip(" ") for line in lines if line.strip(" \t,;") and not _COMMENT.match(line)]
-    sample = [re.sub(r'"[^"]*"', "0", line) for line in body[-_SAMPLE:]]
-    sample = [line for line in sample if re.search(r"\d", line)]
+    last_lines = "\n".join(reversed(_first_lines(reversed(lines))))
+    sample = list(filter(_DIGIT.search, _QUOTED.sub("0", last_lines).split("\n")))
     for mark in "\t;|, ":
         if 2 * sum(mark in line for line in sample) <= len(sample):
             continue
         if mark == "," and all(_SPLIT_DECIMAL.fullmatch(line) for line in sample):
-            titles = [line for line in body[:_SAMPLE] if not is_number(line)]
+            titles = [line for line in _first_lines(lines) if not is_number(line)]
             if titles:
                 return "," if "," in titles[-1] else None
             firsts = [line.partition(",")[0] for line in sample]
@@ -74,6 +76,12 @@ def delimiter_of(lines: list[str]) -> str | None:
             )
         return mark
     return None
+
+
+def _first_lines(lines: Iterable[str]) -> list[str]:
+    """Of those that hold something and are no comments."""
+    body = (line.strip(" ") for line in lines if line.strip(" \t,;") and not _COMMENT.match(line))
+    return list(islice(body, _SAMPLE))
 
 
 def _rows(lines: list[str], delimiter: str | None) -> tuple[list[int], list[list[str]]]:
@@ -102,8 +110,9 @@ def _header_row(rows: list[list[str]], is_comment: list[bool]) -> int | None:
         return None
     if rows[0] == ["", *map(str, range(len(rows[0]) - 1))]:  # pandas, for unnamed columns
         return 0
-    votes = Counter(index for row in sample for index, cell in enumerate(row) if is_number(cell))
-    numeric = {index for index, count in votes.items() if 2 * count > max(votes.values())}
+    votes = [sum(map(is_number, cells)) for cells in zip_longest(*sample, fillvalue="")]
+    most = max(votes)
+    numeric = [index for index, count in enumerate(votes) if 2 * count > most]
     names = {}
     for at, row in enumerate(rows[: 4 * _SAMPLE]):
         found = [is_number(cell) for cell in row]

@@ -10,6 +10,7 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 import fastequiv as fe
+from fastequiv.readers import bulk
 from fastequiv.readers.logs import containers
 
 SGD, HEAVY = fe.SGD(0.1), fe.SGD(0.1, 0.9)
@@ -584,6 +585,10 @@ TABLES = {
     "decimal commas": lines("step,loss,lr", LONG).replace(",", ";").replace(".", ","),
     "labels": lines("step,loss,lr,split", (f"{row},{x}" for row in LONG for x in ("train", "val"))),
     "one column": lines(row.split(",")[1] for row in LONG),
+    "spaces after commas": lines("step, loss, lr", (row.replace(",", ", ") for row in LONG)),
+    "many empty lines": lines("step,loss,lr", LONG[:50], [""] * 999, LONG[50:], [""] * 999),
+    "notes of two lines": lines("step,loss,lr,note", (f'{row},"x\n7,8,9"' for row in LONG)),
+    "late rates": lines("step,loss,lr", (row[: row.rfind(",")] for row in LONG[:99]), LONG[99:]),
     "a bad cell": lines("step,loss,lr", LONG, "5000,oops,0.1"),
     "a wide row": lines("step,loss,lr", LONG, "5000,0,5,0.1"),
     "a reset": lines("step,loss,lr", "", LONG, "", "0,0.0002,0.1", "1,0.0002,0.1"),
@@ -592,8 +597,9 @@ TABLES = {
 }
 
 
+@pytest.mark.parametrize("block", [300, 2**21])
 @pytest.mark.parametrize("name", TABLES)
-def test_a_long_table_reads_like_a_short_one(read, monkeypatch, name):
+def test_a_long_table_reads_like_a_short_one(read, monkeypatch, name, block):
     def outcome():
         try:
             log = read(TABLES[name])
@@ -603,6 +609,7 @@ def test_a_long_table_reads_like_a_short_one(read, monkeypatch, name):
 
     short = outcome()
     monkeypatch.setattr(containers, "_LONG", 0)
+    monkeypatch.setattr(bulk, "_BLOCK", block)
     assert outcome() == short
     assert isinstance(short, str) == name.startswith("a ")
 

@@ -45,14 +45,15 @@ def _read_file(file: Path) -> Source:
         return tensorboard.read_events(file)
     if not files.is_text(file):
         return _from_objects(files.read_binary(file), file)
-    files.check_size(file.stat().st_size, files.MAX_TEXT)
+    size = file.stat().st_size
+    files.check_size(size, files.MAX_TEXT)
     if (folder := mlflow.folder_of(file)) and mlflow.is_metric_file(file):
         return mlflow.read_metrics(folder, file)
-    head = files.text_of(file, _HEAD)
     printed = is_printed(files.excerpts_of(file))
-    is_long_table = file.stat().st_size > _LONG and not (printed or files.may_be_json(file, head))
-    if is_long_table and (columns := bulk_columns(file, head)):
-        return _from_table(columns, file)
+    if size > _LONG and not printed:
+        head = files.text_of(file, _HEAD)
+        if not files.may_be_json(file, head) and (columns := bulk_columns(file, head)):
+            return _from_table(columns, file)
     text = files.text_of(file)
     if source := _from_json(text, file):
         return source

@@ -58,6 +58,7 @@ def words(name: str) -> str:
     return " ".join(re.findall(r"[^\W_]+", spaced.lower()))
 
 
+@lru_cache(maxsize=4096)
 def means(name: str, pattern: str) -> bool:
     return bool(re.fullmatch(pattern, words(name)))
 

@@ -54,8 +54,10 @@ def is_printed(sample: str) -> bool:
     """Whether more lines name their numbers than are rows of a table."""
     printed, others = 0, []
     for line in sample.split("\n"):
-        pairs = _pairs(line) if _MAY_NAME_A_NUMBER.search(line) else {}
-        found = [name for name in pairs if not name.isdigit() and not name.endswith(TOTAL)]
+        if not _MAY_NAME_A_NUMBER.search(line):
+            others.append(line)
+            continue
+        found = [name for name in _pairs(line) if not name.isdigit() and not name.endswith(TOTAL)]
         if len(found) > 1 or any(names.means(name, names.LOSSES) for name in found):
             printed += not line.startswith("#")
         elif not found:
