@@ -9,24 +9,23 @@ from typing import TYPE_CHECKING, Any
 
 from fastequiv import families, schedules
 from fastequiv.checks import InputError
-from fastequiv.comparison import Comparison, compare
 from fastequiv.counts import NEVER
 from fastequiv.endpoints import Endpoints, Status
 from fastequiv.engine import get_instruction_set, set_instruction_set
 from fastequiv.measure import loss_curve, loss_floor, steps_to
 from fastequiv.optimizers import SGD, Adagrad, Adam, AdamW, NAdam, Optimizer, RAdam, RMSprop
-from fastequiv.optimizers.signs import Lion, SignDescent
-from fastequiv.optimizers.user_rule import rule
-from fastequiv.prediction import equivalent_time, predict_steps
 from fastequiv.problems import Quadratic
 from fastequiv.progress import set_progress
 from fastequiv.threads import get_threads, set_threads
-from fastequiv.verdicts import Verdict
 from fastequiv.version import __version__ as __version__
 
 if TYPE_CHECKING:
     from fastequiv import kernels, plots, sphere
+    from fastequiv.comparison import Comparison, compare
     from fastequiv.loss_log import LossLog
+    from fastequiv.optimizers.signs import Lion, SignDescent
+    from fastequiv.optimizers.user_rule import rule
+    from fastequiv.prediction import equivalent_time, predict_steps
     from fastequiv.predictors.fit.fit import Fit, fit_loss_curve
     from fastequiv.predictors.fit.forecast import Forecast
     from fastequiv.readers.logs import read_loss_log
@@ -34,6 +33,7 @@ if TYPE_CHECKING:
     from fastequiv.readers.torch_settings import from_torch
     from fastequiv.sweeps import find_flips, read_sweep, sweep
     from fastequiv.tuning import tune, tune_batch_sizes
+    from fastequiv.verdicts import Verdict
 
 __all__ = [
     "NEVER",
@@ -84,25 +84,32 @@ __all__ = [
     "tune_batch_sizes",
 ]
 
-# A small question needs none of these, and some bring in Numba, pandas or Matplotlib.
-_LAZY_MODULES = ("kernels", "plots", "sphere")
+# Counting steps needs none of these, and some bring in Numba, pandas or Matplotlib.
+_LAZY_MODULES = ("kernels", "plots", "predictors", "sphere")
 _LAZY_NAMES = {
-    "Forecast": "predictors.fit.forecast",
-    **dict.fromkeys(("Fit", "fit_loss_curve"), "predictors.fit.fit"),
-    "LossLog": "loss_log",
-    "from_torch": "readers.torch_settings",
-    "read_loss_log": "readers.logs",
-    "read_spectrum": "readers.spectra",
-    **dict.fromkeys(("find_flips", "read_sweep", "sweep"), "sweeps"),
-    **dict.fromkeys(("tune", "tune_batch_sizes"), "tuning"),
+    "comparison": ("Comparison", "compare"),
+    "loss_log": ("LossLog",),
+    "optimizers.signs": ("Lion", "SignDescent"),
+    "optimizers.user_rule": ("rule",),
+    "prediction": ("equivalent_time", "predict_steps"),
+    "predictors.fit.fit": ("Fit", "fit_loss_curve"),
+    "predictors.fit.forecast": ("Forecast",),
+    "readers.logs": ("read_loss_log",),
+    "readers.spectra": ("read_spectrum",),
+    "readers.torch_settings": ("from_torch",),
+    "sweeps": ("find_flips", "read_sweep", "sweep"),
+    "tuning": ("tune", "tune_batch_sizes"),
+    "verdicts": ("Verdict",),
 }
 
 
 def __getattr__(name: str) -> Any:
     if name in _LAZY_MODULES:
         return import_module(f"{__name__}.{name}")
-    if name in _LAZY_NAMES:
-        return getattr(import_module(f"{__name__}.{_LAZY_NAMES[name]}"), name)
+    for module, names in _LAZY_NAMES.items():
+        if name in names:
+            globals()[name] = getattr(import_module(f"{__name__}.{module}"), name)
+            return globals()[name]
     raise AttributeError(f"module {__name__!r} has no attribute {name!r}")
 
 

@@ -15,6 +15,9 @@ Integers = NDArray[np.int64]
 
 MAX_SIZE = 10**8
 
+_NOT_COUNTS = (str, bool)
+_MAY_BE_FLAGS = (int, np.bool_, np.integer)
+
 
 class InputError(ValueError):
     """A value that fastequiv cannot work with."""
@@ -49,6 +52,8 @@ def shown(value: object) -> str:
 
 def number(name: str, value: Any, allowed: Interval) -> float:
     """Also accepts an array or a tensor of one element, as torch does for a rate."""
+    if type(value) is float and value in allowed:
+        return value
     try:
         if set(getattr(value, "shape", ())) == {1} and not _is_masked(value):
             value = value.item()
@@ -64,7 +69,7 @@ def number(name: str, value: Any, allowed: Interval) -> float:
 def integer(name: str, value: Any, low: int, high: int) -> int:
     """Also accepts a float with no fraction, such as 1e6."""
     try:
-        whole = not isinstance(value, str | bool) and int(value) == value
+        whole = not isinstance(value, _NOT_COUNTS) and int(value) == value
     except (TypeError, ValueError, OverflowError):
         whole = False
     if not whole or not low <= value <= high:
@@ -77,7 +82,7 @@ def seed(name: str, value: Any) -> int:
 
 
 def flag(name: str, value: Any) -> bool:
-    if not isinstance(value, int | np.bool_ | np.integer) or value not in (0, 1):
+    if not isinstance(value, _MAY_BE_FLAGS) or value not in (0, 1):
         raise InputError(f"{name} must be True or False, got {shown(value)}")
     return bool(value)
 

@@ -1,5 +1,6 @@
 """The `fastequiv` command. Each subcommand lives in the module of its name, loaded on use."""
 
+import gc
 import sys
 from importlib import import_module
 
@@ -31,6 +32,9 @@ def fastequiv() -> None:
 
 def main(arguments: list[str] | None = None) -> None:
     """Runs a command. Bad input ends in one line on standard error and exit status 2."""
+    if arguments is None:
+        # The process is ours. Collecting what it has imported would outlast a small question.
+        gc.freeze()
     try:
         status = fastequiv.main(arguments, "fastequiv", standalone_mode=False)
     except click.exceptions.NoArgsIsHelpError as request:

@@ -14,7 +14,6 @@ from fastequiv.endpoints import ENDPOINTS
 from fastequiv.optimizers import BUILT_IN, Optimizer
 from fastequiv.optimizers.notation import parse_optimizer
 from fastequiv.optimizers.signs import SHIPPED
-from fastequiv.predictors import PREDICTORS
 from fastequiv.readers.descriptions import described_problem
 
 Command = Callable[..., Any]
@@ -203,6 +202,8 @@ class _PredictorName(click.ParamType[str]):
     name = "predictor"
 
     def get_metavar(self, *args: Any, **named: Any) -> str:
+        from fastequiv.predictors import PREDICTORS
+
         return f"[{'|'.join(PREDICTORS)}]"
 
 

@@ -1,10 +1,9 @@
 """An optimizer's clock: in the form that it declares, or else from the definition."""
 
 from collections.abc import Callable
-from dataclasses import dataclass
 from fractions import Fraction
 from functools import partial
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 
@@ -29,8 +28,7 @@ from fastequiv.predictors.clocks.watched import Settling
 _TWIN = 1 - 2.0**-48  # a factor on the gradient that changes its last few bits
 
 
-@dataclass(frozen=True)
-class Coordinates:
+class Coordinates(NamedTuple):
     """What a clock may depend on, in order of gradient size; None where the user gave nothing."""
 
     gradient: Floats | None = None
@@ -49,8 +47,7 @@ class Coordinates:
         return np.array([float(f"{self.gradient[0]:.15g}")])
 
 
-@dataclass(frozen=True)
-class Clock:
+class Clock(NamedTuple):
     """`spread(core.at(T))` is U after T steps: one value, or one for each coordinate."""
 
     core: Geometric | Summed | Stepped

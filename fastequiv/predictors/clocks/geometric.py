@@ -42,13 +42,20 @@ class Geometric:
 
     @property
     def ceiling(self) -> float:
-        return math.inf if self.slope else float(self.offset + max(-self.lag, Fraction(0)))
+        if self.slope:
+            return math.inf
+        return float(self.offset - self.lag if self.lag < 0 else self.offset)
 
     @cached_property
     def log_ratio(self) -> float:
-        if self.ratio > 0.5:
-            return math.log1p(self.ratio - 1)
-        return math.log(self.ratio) if self.ratio else -math.inf
+        above, below = self.ratio.as_integer_ratio()
+        if 2 * above > below:
+            return math.log1p((above - below) / below)
+        return math.log(above / below) if above else -math.inf
+
+    @cached_property
+    def _rounded(self) -> tuple[float, float, float]:
+        return float(self.offset), float(self.slope), float(self.lag)
 
     def power(self, steps: int) -> decimal.Decimal:
         """`ratio^steps`, positive however small."""
@@ -58,12 +65,12 @@ class Geometric:
         return _PRECISE.power(ratio, steps) or _PRECISE.next_plus(0)
 
     def at(self, steps: int) -> float:
-        return float(self.offset) + (self._rise(steps) if steps else 0.0)
-
-    def _rise(self, steps: int) -> float:
-        if self.slope and self.lag and steps * self.log_ratio > -0.1:  # the two terms nearly cancel
-            return float(self.slope * steps - self.lag * (1 - Fraction(self.power(steps))))
-        return float(self.slope) * steps + float(self.lag) * math.expm1(steps * self.log_ratio)
+        offset, slope, lag = self._rounded
+        if not steps:
+            return offset
+        if slope and lag and steps * self.log_ratio > -0.1:  # the two terms nearly cancel
+            return offset + float(self.slope * steps - self.lag * (1 - Fraction(self.power(steps))))
+        return offset + (slope * steps + lag * math.expm1(steps * self.log_ratio))
 
     def gains(self, steps: Integers) -> Floats | float:
         """What the step after each of these adds to U."""

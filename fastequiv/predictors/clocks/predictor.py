@@ -6,7 +6,6 @@ from fastequiv import counts, threads
 from fastequiv.checks import Integers
 from fastequiv.counts import Steps
 from fastequiv.optimizers import Optimizer
-from fastequiv.predictors.clocks.arrays import UNDECIDED, convert_in_arrays
 from fastequiv.predictors.clocks.convert import Converter
 from fastequiv.predictors.protocol import Predictor
 from fastequiv.predictors.questions import Questions
@@ -26,6 +25,8 @@ class ClockPredictor(Predictor):
     def predict(self, questions: Questions) -> Integers:
         if len(questions) == 1:
             return self._one_by_one(questions)
+        from fastequiv.predictors.clocks.arrays import UNDECIDED, convert_in_arrays
+
         steps = convert_in_arrays(questions, self.steady)
         if (rest := np.flatnonzero(steps == UNDECIDED)).size:
             steps[rest] = counts.storable(self._one_by_one(questions[rest]))

@@ -1,8 +1,9 @@
 """Clocks from the definition: stepped under a constant gradient, until a closed form takes over."""
 
 from collections.abc import Callable
-from dataclasses import dataclass, replace
+from dataclasses import replace
 from fractions import Fraction
+from typing import NamedTuple
 
 import numpy as np
 
@@ -23,8 +24,7 @@ _PATIENCE = 1 / 8  # the part of its steps that a clock may spend without gettin
 _HEADWAY = 0.01  # the part of the gap that it must then close while the steps double
 
 
-@dataclass(frozen=True)
-class Tail:
+class Tail(NamedTuple):
     """`U(start + k) = U(start) + (1 − decay·U(start))·gain.at(k)`."""
 
     start: int

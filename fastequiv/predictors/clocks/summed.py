@@ -2,7 +2,6 @@
 
 import math
 from collections.abc import Callable
-from dataclasses import dataclass
 from functools import lru_cache
 
 import numpy as np
@@ -76,12 +75,14 @@ def _rule_for(steps: int) -> tuple[Floats, Floats]:
     return nodes[0], weights[0]
 
 
-@dataclass(frozen=True)
 class Summed:
-    term: Callable[[Floats], Floats]  # from steps to what each adds, a row for each gradient
-    bounded: bool = False  # whether the terms come to fall as t^−1.5
+    """`term` goes from steps to what each adds, in a row for each gradient. It is `bounded` if the
+    terms come to fall as t^−1.5."""
 
     slack = 0.0
+
+    def __init__(self, term: Callable[[Floats], Floats], bounded: bool = False) -> None:
+        self.term, self.bounded = term, bounded
 
     @property
     def ceiling(self) -> Floats | float:
@@ -100,24 +101,23 @@ class Summed:
         return first_reaching(self.at, self.ceiling, gap, slack)
 
 
-@dataclass(frozen=True)
 class Straight:
-    """A sum whose terms are all the same."""
-
-    slope: Floats  # one for each gradient
+    """A sum whose terms are all the same: a slope for each gradient."""
 
     ceiling = np.inf
+
+    def __init__(self, slope: Floats) -> None:
+        self.slope = slope
 
     def at(self, steps: int) -> Floats:
         return self.slope * float(steps)
 
 
-@dataclass(frozen=True)
 class Approach:
-    """A sum whose terms fall by one ratio."""
+    """A sum whose terms fall by one ratio, toward a ceiling for each gradient."""
 
-    ceiling: Floats  # one for each gradient
-    log_ratio: float
+    def __init__(self, ceiling: Floats, log_ratio: float) -> None:
+        self.ceiling, self.log_ratio = ceiling, log_ratio
 
     def at(self, steps: int) -> Floats:
         return self.ceiling * -math.expm1(steps * self.log_ratio)
