@@ -128,7 +128,8 @@ def instance(name: str, value: object, kind: type, example: str) -> None:
 
 def _is_masked(values: Any) -> bool:
     """NumPy's own test would load `numpy.ma`, which takes longer than a small question."""
-    return isinstance(values, np.ndarray) and bool(np.any(getattr(values, "mask", False)))
+    mask = getattr(values, "mask", None) if isinstance(values, np.ndarray) else None
+    return mask is not None and bool(np.any(mask))
 
 
 def _array(name: str, values: Any) -> NDArray[Any]:

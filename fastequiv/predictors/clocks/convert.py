@@ -35,7 +35,7 @@ class Converter:
         if self.problem is None:
             return Coordinates(None if self.grad is None else np.array([self.grad])), np.ones(1)
         shares, sizes = self.problem.shares, np.abs(self.problem.gradient)
-        kept = np.flatnonzero(shares)
+        [kept] = (shares > 0).nonzero()
         order = kept[np.argsort(sizes[kept])]
         return Coordinates(sizes[order], self.problem.curvature[order]), shares[order]
 
@@ -67,7 +67,7 @@ class Converter:
 
     def _gap(self, t0: int, theirs: Clock, ours: Clock) -> Gap:
         goal = _finite(theirs.at(t0))
-        uniform = theirs.uniform and ours.uniform
+        uniform = len(goal) == 1 and ours.uniform
         progress = (lambda time: float(time[0])) if uniform else self._progress
         target = progress(goal - (1e-15 if uniform else 1e-14) * np.abs(goal))
         return lambda time: progress(ours.spread(time)) - target

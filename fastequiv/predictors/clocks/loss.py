@@ -22,17 +22,17 @@ class PredictedLoss(NamedTuple):
     def taken(self, cells: Integers) -> "PredictedLoss":
         return PredictedLoss(*(array[cells] for array in self))
 
+    @np.errstate(all="ignore")
     def progress(self, time: Floats) -> Any:
         """Minus the loss's logarithm, which keeps its digits both early and late."""
-        with np.errstate(all="ignore"):
-            exponents = self.rates * time
-            logs = exponents + self.log_shares
-            top = logs.max(axis=-1)
-            logs -= top[..., None]
-            # Terms this far down add nothing, and underflow is slow. An infinite top leaves NaN.
-            late = -top - np.log(np.exp(np.fmax(logs, -700, out=logs), out=logs).sum(axis=-1))
-            is_early = abs(late) <= 0.01
-            if not np.count_nonzero(is_early):
-                return late
-            early = -np.log1p((self.shares * np.expm1(exponents)).sum(axis=-1))
-            return np.where(is_early, early, late)
+        exponents = self.rates * time
+        logs = exponents + self.log_shares
+        top = logs.max(axis=-1)
+        logs -= top[..., None]
+        # Terms this far down add nothing, and underflow is slow. An infinite top leaves NaN.
+        late = -top - np.log(np.exp(np.fmax(logs, -700, out=logs), out=logs).sum(axis=-1))
+        is_early = abs(late) <= 0.01
+        if not np.count_nonzero(is_early):
+            return late
+        early = -np.log1p((self.shares * np.expm1(exponents)).sum(axis=-1))
+        return np.where(is_early, early, late)
