@@ -79,8 +79,9 @@ class Batch:
         """As the C kernels take them, for an optimizer that has a rule there."""
         questions = np.empty(len(self), QUESTION)
         questions["settings"] = settings_of(self.optimizer)
-        for name in self.settings.keys() & SETTING_NAMES:
-            questions["settings"][name] = self.settings[name]
+        for name, values in self.settings.items():
+            if name in SETTING_NAMES:
+                questions["settings"][name] = values
         questions["problem"] = 0 if self.rows is None else self.rows
         questions["threshold"] = self.thresholds
         sizes = self.batch_sizes

@@ -75,7 +75,7 @@ def set_instruction_set(name: str) -> None:
 def settings_of(optimizer: Optimizer) -> Records:
     """A built-in optimizer as one `fe_settings`."""
     values = [getattr(optimizer, name, 0.0) for name in SETTING_NAMES[1:]]
-    return np.array([(RULES.index(optimizer.rule), *values)], SETTINGS)
+    return np.array([RULES.index(optimizer.rule), *values], np.float64).view(SETTINGS)
 
 
 def no_crossings(count: int) -> Records:

@@ -115,6 +115,7 @@ def most_steps(width: int) -> int:
 
 def check_reachable(q: Floats, initial_loss: Floats | float) -> None:
     """The kernels flush anything below 2e-308 to zero."""
-    least = np.broadcast_to(1e-303 / np.minimum(initial_loss, 1.0), q.shape)
-    if (too_small := np.flatnonzero(q < least)).size:
-        checks.number("q", q[too_small[0]], Interval(least[too_small[0]], 1, "[)"))
+    least = 1e-303 / np.minimum(initial_loss, 1.0)
+    if np.count_nonzero(q < least):
+        at = (q < least).argmax()
+        checks.number("q", q[at], Interval(np.broadcast_to(least, q.shape)[at], 1, "[)"))

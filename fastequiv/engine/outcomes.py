@@ -85,12 +85,13 @@ def judged(crossings: Records, batch: Batch, method: ObtainedBy) -> Outcomes:
     first, last_above, through = crossings["first"], crossings["last_above"], crossings["through"]
     horizon, floor = batch.horizon, crossings["floor"]
     crossed = first >= 0
-    covered = (through >= horizon) & batch.judges_sustained
+    covered = through >= horizon if batch.judges_sustained else np.zeros_like(crossed)
+    is_settled = through == FOREVER
     stays = covered & crossed & (last_above < horizon)
-    never = (floor > batch.thresholds) & (crossed | (through == FOREVER))
+    never = (floor > batch.thresholds) & (crossed | is_settled)
     found = np.zeros(len(crossings), _COLUMNS)
     found["first"], found["through"], found["floor"] = first, through, floor
-    found["sustained"] = np.where(stays, last_above, ABSENT - 1) + 1
+    found["sustained"] = np.where(stays, last_above + 1, ABSENT)
     found["method"] = OBTAINED_BY.index(method)
     status = found["status"]
     status[:] = STATUSES.index(Status.NOT_REACHED)
@@ -100,9 +101,10 @@ def judged(crossings: Records, batch: Batch, method: ObtainedBy) -> Outcomes:
     status[stays] = STATUSES.index(Status.REACHED)
     doubted = crossings["first_doubt"]
     found["first_sensitive"] = (doubted >= 0) & (~crossed | (doubted <= first))
-    # A last stay below q must be well beyond those from which the run came back.
-    is_brief = (horizon - last_above) / 2 <= crossings["longest_dip"]
-    found["still_crossing"] = stays & (through != FOREVER) & is_brief
-    in_doubt = covered & (crossings["last_doubt"] >= last_above)
-    found["sustained_sensitive"] = in_doubt | found["still_crossing"]
+    found["sustained_sensitive"] = covered & (crossings["last_doubt"] >= last_above)
+    if np.count_nonzero(may_return := stays & ~is_settled):
+        # A last stay below q must be well beyond those from which the run came back.
+        is_brief = (horizon - last_above) / 2 <= crossings["longest_dip"]
+        found["still_crossing"] = may_return & is_brief
+        found["sustained_sensitive"] |= found["still_crossing"]
     return Outcomes(found)

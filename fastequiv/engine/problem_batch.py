@@ -148,10 +148,10 @@ class ProblemBatch:
         tree is built once."""
         if self.size < COMPRESSIBLE or len(self) > 1 or self.buffer is not None:
             return self.pointer
-        offsets = self.have_offsets(questions)
+        offsets = 0 if self.optimum is None else np.count_nonzero(self.have_offsets(questions))
         needs = {
-            "loss_spectrum": not offsets.all(),
-            "offset_spectrum": offsets.any(),
+            "loss_spectrum": offsets < len(questions),
+            "offset_spectrum": offsets > 0,
             "noise_spectrum": self.noise is not None,
         }
         for name, is_needed in needs.items():

@@ -38,12 +38,13 @@ class Tail:
         problems, sgd, options = batch.problems, batch.optimizer, batch.options
         assert isinstance(sgd, SGD)
         self.problems, self.sgd, self.options = problems, sgd, options
-        self.questions = batch.questions.copy()
+        self.questions = batch.questions
         self.horizon = FOREVER if options.max_steps is None else options.max_steps
         self.is_done = False
         schedule = sgd.rate_schedule
         self.begin = 0 if schedule is None else FOREVER if schedule.end is None else schedule.end
         if schedule and self.begin != FOREVER:
+            self.questions = self.questions.copy()
             self.questions["settings"]["lr"] *= schedule.factors(self.begin, self.begin + 1)
         # A proof is worth trying only once the steps have cost more than it does.
         worth_it = max(4096, 10**8 // (problems.size + 100))
@@ -67,7 +68,7 @@ class Tail:
 
     def _apply_bound(self, step: int, crossings: Records) -> None:
         threshold, crossed = self.questions["threshold"], crossings["first"] >= 0
-        finest = self.questions[[threshold.argmin()]]
+        finest = self.questions[threshold.argmin() :][:1]
         [later] = skipping.tail_bounds(self.problems, finest, np.array([step]))
         stays_above = later["low"] > threshold
         if self.horizon == FOREVER:
