@@ -41,6 +41,14 @@ def toy():
     del predictors.PREDICTORS["doubling"]
 
 
+@pytest.mark.parametrize("name", ["first", "low", "trusted", "method", "q"])
+def test_a_sweep_refuses_a_predictor_under_a_name_that_it_uses(monkeypatch, name):
+    monkeypatch.setattr(Doubling, "name", name)
+    monkeypatch.setitem(predictors.PREDICTORS, name, Doubling())
+    with pytest.raises(fe.InputError, match=f"the name {name}: give the predictor another"):
+        fe.sweep(Quadratic(*ONE), HEAVY, over={"q": [0.1]}, reference=PLAIN, methods=name)
+
+
 def sweep_row(table, index):
     """A row with None for what is missing, and its predictions."""
     row = {name: None if pd.isna(value) else value for name, value in table.iloc[index].items()}

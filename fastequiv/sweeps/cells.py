@@ -18,10 +18,12 @@ from fastequiv.engine import (
     check_reachable,
     problem_batch_for,
 )
+from fastequiv.grouping import alike, distinct
 from fastequiv.optimizers import Optimizer, OptimizerColumns
 from fastequiv.problems.quadratic import Quadratic, coordinate_losses, start_for_shares
-from fastequiv.sweeps.grid import Codes, distinct, groups, split, taken
-from fastequiv.sweeps.job import RUN_AXES, Cell, Job, Role
+from fastequiv.sweeps.axes import RUN_AXES
+from fastequiv.sweeps.grid import Codes
+from fastequiv.sweeps.job import Cell, Job, Role
 
 
 @dataclass(frozen=True)
@@ -35,7 +37,7 @@ class Cells:
         return len(next(iter(self.codes.values())))
 
     def __getitem__(self, chosen: Integers) -> "Cells":
-        return Cells(self.job, taken(self.codes, chosen))
+        return Cells(self.job, {axis: codes[chosen] for axis, codes in self.codes.items()})
 
     def cell(self, index: int = 0) -> Cell:
         return self.job.grid.cell(self.codes, index)
@@ -44,15 +46,16 @@ class Cells:
         return self.job.grid.axes[axis].values[self.codes[axis]]
 
     def groups(self, *axes: str) -> Iterator[tuple[Integers, "Cells"]]:
-        for chosen in groups(self.codes, self._swept(axes), len(self)):
+        for chosen in alike(self._swept(axes), len(self)):
             yield chosen, self[chosen]
 
     def distinct(self, *axes: str) -> tuple["Cells", Integers]:
-        examples, places = distinct(self.codes, self._swept(axes), len(self))
+        examples, places = distinct(self._swept(axes), len(self))
         return self[examples], places
 
-    def _swept(self, axes: tuple[str, ...]) -> list[str]:
-        return [axis for axis in axes if axis in self.codes]
+    def _swept(self, axes: tuple[str, ...]) -> list[Integers]:
+        """The last column sorts slowest, and the first axis should."""
+        return [self.codes[axis] for axis in reversed(axes) if axis in self.codes]
 
     def alike(self) -> Iterator[tuple[Integers, "Cells"]]:
         """Groups within which cells differ only in their problem and in plain numbers."""
@@ -130,7 +133,7 @@ class Cells:
             return
         small: dict[int, list[tuple[Integers, Quadratic]]] = {}
         options = job.options_at(role, self.cell())
-        for index, chosen in enumerate(split(places)):
+        for index, chosen in enumerate(alike([places], len(places))):
             problem = job.problem_at(examples.cell(index))
             options.check(problem, like)
             # A problem that gets compressed needs a batch of its own.

@@ -14,7 +14,7 @@ from fastequiv import progress
 from fastequiv.checks import InputError
 from fastequiv.endpoints import OBTAINED_BY
 from fastequiv.engine import Records
-from fastequiv.sweeps.grid import groups
+from fastequiv.grouping import alike
 from fastequiv.sweeps.identity import question_of
 from fastequiv.sweeps.job import Job
 from fastequiv.sweeps.spec import Spec
@@ -79,7 +79,7 @@ def _come_out_the_same(job: Job, chunks: list[tuple[int, Records]]) -> bool:
     for begin, chunk in chunks:
         progress.report(begin, job.grid.size, "cells")
         _, codes = job.grid.work(begin, begin + len(chunk))
-        for cells in groups(codes, axes, len(chunk)):
+        for cells in alike([codes[axis] for axis in axes], len(chunk)):
             longest = int(cells[chunk["first"][cells].argmax()])
             again = compute_chunk(job, begin + longest, begin + longest + 1)
             kept = chunk[longest : longest + 1]

@@ -12,6 +12,7 @@ from numpy.typing import NDArray
 
 from fastequiv import checks
 from fastequiv.checks import InputError, Integers
+from fastequiv.grouping import distinct
 
 MAX_CELLS = 5 * 10**7
 _NUMBER = int | float | np.number | np.bool_
@@ -159,8 +160,8 @@ class Grid:
     def probes(self, names: Sequence[str]) -> Iterator[dict[str, Any]]:
         """A few cells that stand for all when these axes' values are checked."""
         if self.points is not None:
-            kinds = {name: self.axes[name].kinds()[self.points[name]] for name in names}
-            rows = distinct(kinds, names, self.size)[0]
+            kinds = [self.axes[name].kinds()[self.points[name]] for name in names]
+            rows = np.sort(distinct(kinds, self.size)[0])
             yield from (self.cell(self.points, row) for row in rows)
             return
         first = {name: axis.value(0) for name, axis in self.axes.items()}
@@ -192,27 +193,3 @@ def _factorised(axis: Axis) -> tuple[Axis, Integers]:
         keys = np.array([seen.setdefault(_identity(value), len(seen)) for value in keys])
     _, examples, codes = np.unique(keys, return_index=True, return_inverse=True)
     return Axis(axis.values[examples]), codes
-
-
-def distinct(codes: Codes, names: Sequence[str], count: int) -> tuple[Integers, Integers]:
-    """One cell for each combination of these axes, and each cell's index into those."""
-    key = np.zeros(count, np.int64)
-    for name in names:
-        key = pd.factorize(key * (int(codes[name].max()) + 1) + codes[name])[0]
-    examples = np.empty(key.max() + 1, np.int64)
-    examples[key[::-1]] = np.arange(count)[::-1]
-    return examples, key
-
-
-def groups(codes: Codes, names: Sequence[str], count: int) -> list[Integers]:
-    """The cells, split by these axes."""
-    return split(distinct(codes, names, count)[1])
-
-
-def split(key: Integers) -> list[Integers]:
-    order = np.argsort(key, kind="stable")
-    return np.split(order, np.flatnonzero(np.diff(key[order])) + 1)
-
-
-def taken(codes: Codes, cells: Integers) -> Codes:
-    return {name: column[cells] for name, column in codes.items()}

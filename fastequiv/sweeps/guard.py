@@ -11,6 +11,7 @@ from fastequiv.checks import InputError
 from fastequiv.sweeps.job import Job
 from fastequiv.sweeps.pace import LONGEST, PATIENCE, Backlog
 from fastequiv.sweeps.pieces import Attempt, Piece
+from fastequiv.sweeps.waves import Waves
 
 MOST_DAYS = 7
 
@@ -45,7 +46,8 @@ class Guard:
     def __init__(
         self, job: Job, backlog: Backlog, threads: int, run: Callable[[Piece], Attempt]
     ) -> None:
-        self._job, self._backlog, self._threads, self._run = job, backlog, threads, run
+        self._backlog, self._threads, self._run = backlog, threads, run
+        self._waves = Waves(job, threads)
         self._alarm, self._pause, self._resumes = _WORTH_A_SURVEY, _FIRST_PAUSE, -math.inf
         self._longest = _FORESIGHT * PATIENCE  # what an unfinished piece is taken to last at most
 
@@ -112,8 +114,8 @@ class Guard:
     def _try(self, share: float, rounds: int, patience: float) -> Attempt:
         """Tries enough cells to fill the lanes and cores this many times."""
         position, first, last = self._backlog.locate(share)
-        length = min(rounds * self._job.wave(position, self._threads), LONGEST)
-        begin = max(first, self._job.after(min(position, max(last - length, first)), 0))
+        length = min(rounds * self._waves.length(position), LONGEST)
+        begin = max(first, self._waves.after(min(position, max(last - length, first)), 0))
         return self._run(Piece(begin, min(begin + length, last), patience))
 
     def _sample(self, attempt: Attempt, share: float) -> _Sample:

@@ -1,8 +1,6 @@
 """A sweep, checked and ready to run: what each axis means, and what each cell asks."""
 
-import bisect
 import hashlib
-import inspect
 from collections.abc import Callable, Sequence
 from dataclasses import replace
 from functools import partial
@@ -14,19 +12,15 @@ from numpy.typing import NDArray
 from fastequiv import checks, families, predictors, threads
 from fastequiv.checks import InputError
 from fastequiv.comparison import choose_endpoint
-from fastequiv.engine import (
-    COMPRESSIBLE,
-    FILLS_THE_CORES,
-    RunOptions,
-    may_compress,
-    runs_side_by_side,
-)
+from fastequiv.engine import RunOptions, may_compress, runs_side_by_side
+from fastequiv.grouping import distinct
 from fastequiv.measure import fractions_for
 from fastequiv.optimizers import SGD, Optimizer, check_optimizer
 from fastequiv.optimizers.notation import parse_optimizer
 from fastequiv.predictors import PREDICTORS, Predictor
 from fastequiv.problems import Quadratic
-from fastequiv.sweeps.grid import Axis, Grid, Over, distinct
+from fastequiv.sweeps.axes import RUN_AXES, Owned, owned_axes, work_order
+from fastequiv.sweeps.grid import Axis, Grid, Over
 from fastequiv.verdicts import Bounds
 
 Family = Callable[..., Quadratic]
@@ -35,7 +29,6 @@ Role = Literal["optimizer", "reference"]
 Cell = dict[str, Any]
 Digests = NDArray[np.uint64]
 
-RUN_AXES = ("batch_size", "target", "q")
 _RESULT_COLUMNS = (
     "first",
     "sustained",
@@ -48,9 +41,9 @@ _RESULT_COLUMNS = (
     "t0",
     "reference_status",
 )
+_OTHER_NAMES = ("low", "high", "trusted", "method", "optimizer", *RUN_AXES)  # fields and axes
 _SHAPING_SETTINGS = ("schedule", "ema", "preconditioner")
 _BUILT_IN_FAMILIES = [getattr(families, name) for name in families.__all__]
-_LANES_OF_A_VECTOR, _LANES_OF_A_CORE = 8, 64
 _UNREPEATABLE = 0  # stands for the digest of a problem that came out in two ways
 
 
@@ -97,7 +90,8 @@ class Job:
             checks.instance("reference", self.reference, Optimizer, "SGD(lr=0.1) or 'same_lr'")
         elif methods is not None:
             raise InputError("methods needs a reference optimizer to predict from")
-        self._name_axes(self._bases())
+        self.owned = self._owned_axes()
+        self.grid.order_work(work_order(list(self.grid.axes), self.owned))
         pairs = self._probed_optimizers()
         members = [one for pair in pairs for one in pair]
         self.endpoint = choose_endpoint(endpoint, members, self.options.max_steps)
@@ -105,21 +99,29 @@ class Job:
             if endpoint == "sustained":
                 raise InputError("endpoint='sustained' needs sustained=True")
             self.endpoint = "first"
-        self.predictors: list[Predictor] = []
         self.has_default_predictors = self.reference is not None and methods is None
-        if self.reference is not None:
-            self.predictors = predictors.choose(methods, [pair[::-1] for pair in pairs])
-        if self.has_default_predictors:  # an axis keeps its name, such as "curvature"
-            self.predictors = [
-                one for one in self.predictors if self.grid.axes.keys().isdisjoint(_columns(one))
-            ]
-        results = [*_RESULT_COLUMNS, *(name for one in self.predictors for name in _columns(one))]
-        if taken := [name for name in results if results.count(name) > 1]:
-            raise InputError(f"{taken[0]} is a column of results: give the predictor another name")
-        for axis in self.grid.axes.keys() & results:
-            owner = next(owner for owner, axes in self.owned.items() if axis in axes)
-            raise InputError(f"{axis} is also a column of results: write {owner}.{axis}")
+        self.predictors = [] if self.reference is None else self._chosen_predictors(methods, pairs)
+        self._check_column_names()
         self._try_extremes(pairs)
+
+    def _chosen_predictors(
+        self, methods: str | Sequence[str] | None, pairs: list[list[Optimizer]]
+    ) -> list[Predictor]:
+        chosen = predictors.choose(methods, [pair[::-1] for pair in pairs])
+        if methods is None:  # an axis keeps its name, such as "curvature"
+            return [one for one in chosen if self.grid.axes.keys().isdisjoint(_columns(one))]
+        return chosen
+
+    def _check_column_names(self) -> None:
+        results = [*_RESULT_COLUMNS, *(name for one in self.predictors for name in _columns(one))]
+        reserved = [*results, *_OTHER_NAMES]
+        if taken := [name for name in results if reserved.count(name) > 1]:
+            raise InputError(f"a sweep uses the name {taken[0]}: give the predictor another name")
+        for owner, axes in self.owned.items():
+            if taken := [axis for axis in axes if axis in results]:
+                raise InputError(
+                    f"{taken[0]} is also a column of results: write {owner}.{taken[0]}"
+                )
 
     @property
     def predictor_names(self) -> list[str]:
@@ -144,59 +146,15 @@ class Job:
         self.grid.axes["optimizer"] = Axis(np.fromiter(bases, object), labels)
         return bases
 
-    def _name_axes(self, bases: list[Optimizer]) -> None:
-        """Fills `owned`: for the problem and for each optimizer, its axes and their own names."""
-        takes = {
-            "problem": self._problem_parameters(),
-            "optimizer": [name for base in bases for name in settings_named(base)],
-            "reference": settings_named(self.reference) if self.reference else [],
-        }
-        self.owned: dict[str, dict[str, str]] = {owner: {} for owner in takes}
-        for axis in self.grid.axes.keys() - {"optimizer", *RUN_AXES}:
-            prefix, _, name = axis.rpartition(".")
-            candidates = [prefix] if prefix else ["problem", "optimizer"]
-            owners = [owner for owner in candidates if name in takes.get(owner, ())]
-            if len(owners) > 1:
-                raise InputError(f"{axis} is ambiguous: write problem.{axis} or optimizer.{axis}")
-            if not owners:
-                known = [*takes["problem"], *takes["optimizer"], "optimizer", *RUN_AXES]
-                known += [f"reference.{name}" for name in takes["reference"]]
-                hint = f"; the axes here are {', '.join(dict.fromkeys(known))}"
-                if not takes["problem"]:
-                    hint += ". To vary the problem, pass a family such as families.two_directions"
-                raise InputError(f"{axis} cannot be swept{checks.suggestion(axis, known) or hint}")
-            if name in self.owned[owners[0]].values():
-                raise InputError(f"{name} is swept twice")
-            self.owned[owners[0]][axis] = name
-        self.owned = {owner: dict(sorted(axes.items())) for owner, axes in self.owned.items()}
-        order = [*self.owned["problem"], "optimizer", *self.owned["reference"]]
-        order += [axis for axis in self.grid.axes if axis in self.owned["optimizer"]]
-        self.grid.order_work([axis for axis in [*order, *RUN_AXES] if axis in self.grid.axes])
-
-    def _problem_parameters(self) -> list[str]:
-        if isinstance(self.problem, Quadratic):
-            return []
-        if not callable(self.problem):
-            checks.instance(
-                "problem", self.problem, Quadratic, "a Quadratic, or a function for one"
-            )
-        parameters = inspect.signature(self.problem).parameters.values()
-        names = [
-            one.name for one in parameters if one.kind not in (one.VAR_KEYWORD, one.VAR_POSITIONAL)
-        ]
-        given = {axis.removeprefix("problem.") for axis in self.grid.axes}
-        for one in parameters:
-            if one.name in names and one.default is one.empty and one.name not in given:
-                raise InputError(f"the problem's function needs {one.name}; sweep it, or bind it")
-        if any(one.kind is one.VAR_KEYWORD for one in parameters):
-            names += [
-                a.removeprefix("problem.") for a in self.grid.axes if a.startswith("problem.")
-            ]
-        return names
+    def _owned_axes(self) -> Owned:
+        ours = [name for base in self._bases() for name in settings_named(base)]
+        theirs = settings_named(self.reference) if self.reference else []
+        return owned_axes(list(self.grid.axes), self.problem, ours, theirs)
 
     def axes_of(self, role: Role, base: Optimizer) -> dict[str, str]:
         """The axes that set something in this optimizer, each with that setting's name."""
-        axes = {a: name for a, name in self.owned[role].items() if name in settings_named(base)}
+        names = settings_named(base)
+        axes = {axis: name for axis, name in self.owned[role].items() if name in names}
         if role == "reference" and self.same_lr and "lr" not in axes.values():
             axes |= {axis: name for axis, name in self.owned["optimizer"].items() if name == "lr"}
         return axes
@@ -251,7 +209,7 @@ class Job:
         if self._digests is None:
             return None
         _, codes = self.grid.work(begin, end)
-        examples, places = distinct(codes, list(self.owned["problem"]), end - begin)
+        examples, places = distinct([codes[axis] for axis in self.owned["problem"]], end - begin)
         found = []
         for example in examples:
             cell = self.grid.cell(codes, example)
@@ -308,64 +266,20 @@ class Job:
         members = [one for pair in pairs for one in pair]
         kinds = {(one.name, one.linear, one.schedule is None, not one.ema): one for one in members}
         self.sampled, self.compresses, self.longest_horizon = False, False, 0
-        sizes, batched = set(), True
+        self.sizes: set[int] = set()
+        self.side_by_side = True  # no run takes Python work of its own
         for cell in self._probes(*self.owned["problem"], *RUN_AXES):
             problem, options = self.problem_at(cell), self.options_at("optimizer", cell)
             if len(fractions_for(problem, *self.goal_at(cell))) > 1:
                 raise InputError("to try several values of q or target, put them in over")
-            sizes.add(problem.size)
+            self.sizes.add(problem.size)
             for one in kinds.values():
                 options.check(problem, one)
                 self.sampled |= options.samples(one)
                 self.compresses |= not one.linear and may_compress(one, options, problem.size)
-                batched &= runs_side_by_side(one, options, problem.size)
+                self.side_by_side &= runs_side_by_side(one, options, problem.size)
                 if not one.linear:
                     horizon = options.horizon(one, problem.size)
                     self.longest_horizon = max(self.longest_horizon, horizon)
         stepped = [pair[0] for pair in pairs if not pair[0].linear]
         self.runs_to_horizon = bool(stepped) and self.options.judges_sustained(stepped[0])
-        python_for_each = not all(one.in_arrays for one in self.predictors)
-        python_for_each |= self.has_users_family and bool(self.owned["problem"])
-        self.in_arrays = batched and not python_for_each
-        self._largest = max(sizes)
-        share_a_batch = len(sizes) == 1 and self._largest < COMPRESSIBLE
-        self._serial_axes = self.shaping_axes + ([] if share_a_batch else [*self.owned["problem"]])
-        # A run that is stepped by itself watches all its values of q at once.
-        self._run_starts = self.grid.run_starts(() if batched else ("q", "target"))
-
-    def after(self, position: int, runs: int) -> int:
-        """The place in the work that is this many runs on from the start of this cell's run."""
-        index = bisect.bisect(self._run_starts, position) - 1 + runs
-        return int(self._run_starts[min(index, len(self._run_starts) - 1)])
-
-    def wave(self, position: int, cores: int) -> int:
-        """How many cells from this one on it takes to fill every lane and core."""
-        return self._width(position, cores, _LANES_OF_A_CORE) or cores
-
-    def abreast(self, position: int, cores: int) -> int:
-        """How many cells from this one on step at once, in about the time of one."""
-        width = self._width(position, cores, _LANES_OF_A_VECTOR)
-        if width <= 1:
-            return 1
-        _, codes = self.grid.work(position, position + width)
-        same = np.ones(min(width, self.grid.size - position), bool)
-        for axis in self._serial_axes:
-            same &= codes[axis] == codes[axis][0]
-        return len(same) if same.all() else int(same.argmin())
-
-    def _width(self, position: int, cores: int, lanes: int) -> int:
-        """The cells that give each core a run, or this many lanes of runs. 0 if none is stepped."""
-        cell = self.grid.cell_at(position)
-        optimizers = [self.optimizer_at(role, cell) for role in self.roles]
-        stepped = [one for one in optimizers if not one.linear]
-        if not stepped:
-            return 0
-        if all(
-            runs_side_by_side(one, self.options_at("optimizer", cell), self._largest)
-            for one in stepped
-        ):
-            return lanes * cores
-        return (
-            self.after(position, cores if self._largest < FILLS_THE_CORES or self.compresses else 1)
-            - position
-        )

@@ -6,6 +6,7 @@ from collections.abc import Iterable
 
 from fastequiv.sweeps.job import Job
 from fastequiv.sweeps.pieces import Attempt, Piece
+from fastequiv.sweeps.waves import Waves
 
 PATIENCE = 20.0  # seconds: the most finished work that a kill can cost
 LONGEST = 1 << 15  # cells: more would only take memory
@@ -59,6 +60,13 @@ class Backlog:
         self.stretches.insert(index, (begin, end))
 
 
+def _is_in_arrays(job: Job) -> bool:
+    """Whether no cell takes Python work of its own."""
+    builds_each_problem = job.has_users_family and job.owned["problem"]
+    predicts_in_arrays = all(one.in_arrays for one in job.predictors)
+    return job.side_by_side and predicts_in_arrays and not builds_each_problem
+
+
 class Pace:
     """Chooses each piece's length and patience.
 
@@ -67,9 +75,9 @@ class Pace:
     """
 
     def __init__(self, job: Job, threads: int, saving: bool) -> None:
-        self._job, self._threads = job, threads
-        self._wave = job.wave(0, threads)
-        in_one_call = job.in_arrays and not saving
+        self._waves = Waves(job, threads)
+        self._wave = self._waves.length(0)
+        in_one_call = _is_in_arrays(job) and not saving
         self._length = _FIRST_IN_ARRAYS if in_one_call else _FIRST_WAVES * self._wave
         self._patience, self._longest_seconds = PATIENCE, 0.0
         self._growth = _BOLD_GROWTH
@@ -78,18 +86,18 @@ class Pace:
 
     def cut(self, begin: int, limit: int, fair_share: int) -> Piece:
         """The next piece, which ends by `limit`, and exceeds `fair_share` only to fill a vector."""
-        job, length = self._job, min(self._length, fair_share)
+        waves, length = self._waves, min(self._length, fair_share)
         limit = min(limit, begin + LONGEST)
         if not self._keeps_together:
             end = min(begin + length, limit)
             return Piece(begin, end, math.inf if end == begin + 1 else self._patience)
-        self._wave, abreast = job.wave(begin, self._threads), job.abreast(begin, self._threads)
+        self._wave, abreast = waves.length(begin), waves.abreast(begin)
         if min(length, limit - begin) <= abreast:
             end = min(begin + abreast, limit)
             return Piece(begin, end, math.inf if end == begin + 1 else PATIENCE, side_by_side=True)
         if length < min(limit - begin, fair_share):
             length -= length % abreast
-        return Piece(begin, min(job.after(begin + length - 1, 1), limit), self._patience)
+        return Piece(begin, min(waves.after(begin + length - 1, 1), limit), self._patience)
 
     def learn(self, attempt: Attempt) -> None:
         cells, seconds = len(attempt.piece), max(attempt.least, 1e-6)
