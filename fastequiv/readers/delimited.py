@@ -49,10 +49,10 @@ def columns_of(text: str) -> list[Column]:
         raise InputError(
             f"line {numbers[at]:,} has {len(rows[at])} cells, where {width} are expected"
         )
-    titles = header or [str(place + 1) for place in range(width)]
+    by_column += [("",) * len(rows)] * (width - len(by_column))
     return [
-        Column(title, cells, numbers, delimiter == ";")
-        for title, cells in zip_longest(titles, by_column, fillvalue=("",) * len(rows))
+        Column(header[index] if header else str(index + 1), cells, numbers, delimiter == ";")
+        for index, cells in enumerate(by_column)
     ]
 
 

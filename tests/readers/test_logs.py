@@ -494,6 +494,18 @@ def test_an_mlflow_run(saved, tmp_path):
         np.testing.assert_allclose(log.rates, np.linspace(0.1, 0.3, 81))
 
 
+@pytest.mark.parametrize(
+    ("writer", "name"), [("mlflow", "metrics/loss"), ("lightning", "metrics/metrics.csv")]
+)
+def test_a_picture_among_the_metrics_is_passed_over(saved, tmp_path, writer, name):
+    file = saved(WRITERS[writer], name)
+    alone = fe.read_loss_log(file)
+    for picture in ("accuracy.png", ".DS_Store"):
+        (file.parent / picture).write_bytes(b"\x89PNG\r\n\x1a\n\0\0\0\rIHDR")
+    for path in (file, tmp_path):
+        np.testing.assert_array_equal(fe.read_loss_log(path).losses, alone.losses)
+
+
 def write_events(folder, scalars, suffix=""):
     pytest.importorskip("tensorboard")
     pytest.importorskip("torch")

@@ -116,8 +116,8 @@ def _assembled(
     if not (finite := np.isfinite(losses)).all():
         if not finite.any():
             raise InputError(f"column {loss.name!r} holds no finite loss")
-        diverged_at, gaps = _gaps(first, finite)
-        notes = gaps + notes
+        diverged_at, left_out = _not_finite(first, finite)
+        notes = left_out + notes
         first, losses = first[finite], losses[finite]
         last = first if windows.note is None else last[finite]
         at_losses = None if at_losses is None else at_losses[finite]
@@ -133,7 +133,7 @@ def _rates_at(rates: LoggedRates, steps: Integers) -> np.ndarray:
     return np.interp(steps, rates.steps, rates.values)
 
 
-def _gaps(steps: Integers, finite: np.ndarray) -> tuple[int | None, list[str]]:
+def _not_finite(steps: Integers, finite: np.ndarray) -> tuple[int | None, list[str]]:
     """The step at which the run diverged, and notes on the losses that are not finite."""
     tail = int(finite[::-1].argmax())
     end = len(finite) - tail

@@ -48,14 +48,14 @@ def find_counter(source: Source, loss: Column, name: str | None, every: int | No
             return _within_epochs(epochs, steps, columns, every)
         if name is None and _counts_epochs(source, steps, epochs, loss, rows):
             return _by_epochs(steps, columns, loss, every)
-        return Counter(lambda at: _times(values_at(steps, at), every or 1), steps, epochs)
+        return _by_steps(steps, epochs, every)
     if not epochs:
         return _by_rows(source, columns, loss, rows, every, steps)
     batches = _first(usable, f"{names.BATCHES}|{PROGRESS}")
     # A validation loop counts its own batches.
     if batches and not names.means(loss.name, names.HELD_OUT) and np.ptp(values_at(batches, rows)):
         if batches.name != PROGRESS and _runs_through(batches, epochs, rows):
-            return Counter(lambda at: _times(values_at(batches, at), every or 1), batches, epochs)
+            return _by_steps(batches, epochs, every)
         return _within_epochs(epochs, batches, columns, every)
     return _by_epochs(epochs, columns, loss, every)
 
@@ -177,6 +177,10 @@ def counts_from_zero(counts: Integers) -> bool:
     """Whether they are like 9, 19, 29: every tenth of something that is counted from 0."""
     stride = int(np.gcd.reduce(counts[:_SAMPLE] + 1))
     return len(counts) > 1 and stride > 2
+
+
+def _by_steps(steps: Column, epochs: Column | None, every: int | None) -> Counter:
+    return Counter(lambda rows: _times(values_at(steps, rows), every or 1), steps, epochs)
 
 
 def _by_epochs(epochs: Column, columns: list[Column], loss: Column, every: int | None) -> Counter:

@@ -16,7 +16,10 @@ _FOLDER = "metrics"
 
 
 def is_metric_file(file: Path) -> bool:
-    return file.is_file() and bool(_LINE.fullmatch(text_of(file, 1000).partition("\n")[0]))
+    try:
+        return file.is_file() and bool(_LINE.fullmatch(text_of(file, 1000).partition("\n")[0]))
+    except InputError:  # a picture, say
+        return False
 
 
 def is_metric_folder(folder: Path) -> bool:
