@@ -124,6 +124,17 @@ print([name for name in ("numba", "scipy", "pandas", "matplotlib", "rich") if na
     assert subprocess.check_output([sys.executable, "-c", script], text=True).endswith("[]\n")
 
 
+def test_counting_steps_loads_no_predictor():
+    script = """
+import sys
+import fastequiv as fe
+from fastequiv.cli import fastequiv
+fastequiv.main("steps --curvature 0.01,1 --q 0.1".split(), standalone_mode=False)
+print("fastequiv.predictors" in sys.modules, "startup" in fe.predictors.PREDICTORS)
+"""
+    assert subprocess.check_output([sys.executable, "-c", script]).endswith(b"False True\n")
+
+
 def test_a_failing_task_stops_its_siblings_and_is_raised():
     def work(task):
         while task != 1:
