@@ -32,7 +32,7 @@ def first_reaching(at: Callable[[int], Any], ceiling: Any, gap: Gap, slack: floa
 
     if np.isfinite(ceiling).all() and gap(ceiling) < 0:
         return NEVER
-    steps = least(gap_at, guess=0, stride=16, limit=BEYOND_ANY_RUN)
+    steps = least(gap_at, guess=16, stride=256, limit=BEYOND_ANY_RUN)
     if steps is None:
         raise Undecided(f"the clock needs over {BEYOND_ANY_RUN:.0e} steps")
     return steps
