@@ -20,6 +20,8 @@ from fastequiv.checks import NON_NEGATIVE, UNIT, Floats, InputError
 
 __all__ = ["Schedule", "cosine", "linear", "step", "warmup", "warmup_stable_decay"]
 
+SHAPES = ("linear", "sqrt", "cosine")  # of a cooldown
+
 _MAX_STEPS = 10**15
 
 
@@ -100,7 +102,7 @@ def linear(steps: int, final: float = 0.0, warmup: int = 0) -> Schedule:
     Returns:
         The schedule, for an optimizer's `schedule=`.
     """
-    return _falling("linear", steps, final, warmup)
+    return _falling("linear", "linear", steps, final, warmup)
 
 
 def cosine(steps: int, final: float = 0.0, warmup: int = 0) -> Schedule:
@@ -114,22 +116,26 @@ def cosine(steps: int, final: float = 0.0, warmup: int = 0) -> Schedule:
     Returns:
         The schedule, for an optimizer's `schedule=`.
     """
-    return _falling("cosine", steps, final, warmup)
+    return _falling("cosine", "cosine", steps, final, warmup)
 
 
-def warmup_stable_decay(steps: int, warmup: int, decay: int, final: float = 0.0) -> Schedule:
-    """Warms up, holds 1, and falls in a line to `final`.
+def warmup_stable_decay(
+    steps: int, warmup: int, decay: int, final: float = 0.0, shape: str = "linear"
+) -> Schedule:
+    """Warms up, holds 1, and cools down to `final`.
 
     Args:
         steps: The length of all three parts together.
         warmup: The first updates, over which the factor rises in equal parts to 1.
         decay: The last updates, over which it falls.
         final: The last factor, from 0 to 1.
+        shape: How it falls: "linear", "cosine", or "sqrt" for 1 − √ of the part that has gone.
 
     Returns:
         The schedule, for an optimizer's `schedule=`.
     """
-    return _falling("warmup_stable_decay", steps, final, warmup, decay)
+    checks.choice("shape", shape, SHAPES)
+    return _falling("warmup_stable_decay", shape, steps, final, warmup, decay)
 
 
 def step(milestones: Sequence[int], gamma: float = 0.1, warmup: int = 0) -> Schedule:
@@ -199,7 +205,7 @@ def _length(name: str, value: Any, least: int, most: int = _MAX_STEPS) -> int:
 
 
 def _falling(
-    name: str, steps: int, final: float, warmup: int, decay: int | None = None
+    name: str, shape: str, steps: int, final: float, warmup: int, decay: int | None = None
 ) -> Schedule:
     steps = _length("steps", steps, 1)
     warmup = _length("warmup", warmup, 0, steps - 1)
@@ -214,18 +220,31 @@ def _falling(
         arguments.append(f"decay={decay}")
     if final:
         arguments.append(f"final={final}")
+    if shape not in (name, "linear"):
+        arguments.append(f"shape={shape!r}")
     label = f"{name}({', '.join(arguments)})"
-    return Schedule(label, partial(_fall, name == "cosine", steps, decay, final, warmup), steps)
+    fall = partial(_fall, shape == "cosine", steps, decay, final, warmup, rooted=shape == "sqrt")
+    return Schedule(label, fall, steps)
 
 
 def _rise(warmup: int, updates: Floats) -> Floats:
     return np.minimum((updates + 1) / warmup, 1.0)
 
 
-def _fall(curved: bool, end: int, decay: int, final: float, warmup: int, updates: Floats) -> Floats:
+def _fall(
+    curved: bool,
+    end: int,
+    decay: int,
+    final: float,
+    warmup: int,
+    updates: Floats,
+    rooted: bool = False,
+) -> Floats:
     left = np.clip((end - updates) / decay, 0.0, 1.0)
     if curved:
         left = np.sin(left * (np.pi / 2)) ** 2
+    elif rooted:
+        left = 1 - np.sqrt(1 - left)
     factors = final + (1 - final) * left
     return factors * _rise(warmup, updates) if updates[0] < warmup else factors
 

@@ -1,0 +1,84 @@
+"""How far off the model may be, from how far an optimizer's settings lie from the logged ones."""
+
+import math
+from dataclasses import dataclass
+
+from fastequiv.optimizers import SGD, Optimizer
+from fastequiv.optimizers.adam import AdamLike
+from fastequiv.predictors.response import stability_edge
+
+# In the logarithm of a step count: what a run may gain and lose on the model. The first pair is
+# for the same settings; the others are for each doubling, and add up in squares.
+_SAME = (0.07, 0.07)
+_HIGHER_RATE = (0.08, 0.2)
+_LOWER_RATE = (0.3, 0.08)
+_LARGER_BATCH = (0.2, 0.08)
+_SMALLER_BATCH = (0.08, 0.25)
+_MEMORY = (0.08, 0.06)  # of momentum, or of an adaptive optimizer's averages
+_DECAY = (0.5, 0.5)  # for each e-fold by which it shrinks the weights, more or less, in a log
+_OTHER_RULE = (1.2, 1.2)
+
+SAFE_RISE = 2.05  # a run that was stable shows as much for this factor on its rate
+
+
+@dataclass(frozen=True)
+class Settings:
+    optimizer: Optimizer
+    peak: float  # the highest rate under its schedule
+    batch: float  # over the first log's
+
+    @property
+    def rate(self) -> float:
+        """With momentum's gain, so that it compares among optimizers of one `rule`."""
+        settings = self.optimizer.settings
+        momentum = settings.get("momentum", 0.0) if self.optimizer.rule else 0.0
+        gain = self.optimizer.gain if isinstance(self.optimizer, SGD) else 1.0
+        return max(self.peak * gain / (1 - momentum), 1e-300)
+
+    @property
+    def rule(self) -> str:
+        return "Adam" if isinstance(self.optimizer, AdamLike) else self.optimizer.name
+
+
+@dataclass(frozen=True)
+class Margins:
+    """The logarithms of the factors by which a run may need fewer steps, and more."""
+
+    fewer: float
+    more: float
+
+
+def margins(logged: Settings, asked: Settings, steps: float) -> Margins:
+    """From one log, which has that many steps."""
+    same_rule = logged.rule == asked.rule
+    rate = math.log2(asked.rate / logged.rate) if same_rule else 0.0
+    batch = math.log2(asked.batch / logged.batch)
+    decays = [one.optimizer.settings.get("weight_decay", 0.0) for one in (logged, asked)]
+    terms = [
+        (1.0, _SAME),
+        (abs(rate), _HIGHER_RATE if rate > 0 else _LOWER_RATE),
+        (abs(batch), _LARGER_BATCH if batch > 0 else _SMALLER_BATCH),
+        (_memories_apart(logged.optimizer, asked.optimizer) if same_rule else 0.0, _MEMORY),
+        (min(abs(decays[0] - decays[1]) * logged.rate * steps, 5) if same_rule else 0.0, _DECAY),
+        (float(not same_rule), _OTHER_RULE),
+    ]
+    fewer, more = (math.hypot(*(size * pair[side] for size, pair in terms)) for side in (0, 1))
+    return Margins(fewer, more)
+
+
+def _memories_apart(one: Optimizer, other: Optimizer) -> float:
+    ours, theirs = one.settings, other.settings
+    names = {"momentum", "beta1", "beta2", "alpha", "ema"} & ours.keys() & theirs.keys()
+    kept = [(ours[name], theirs[name]) for name in names]
+    return sum(abs(math.log2((1 - a) / (1 - b))) for a, b in kept if max(a, b) < 1)
+
+
+def boldness(logged: Settings, asked: Settings, noisy: bool) -> float:
+    """By what factor the asked run is nearer to diverging. Without noise, momentum does not bring
+    SGD nearer; with it, momentum does, and so does a smaller batch."""
+    if logged.rule != asked.rule:
+        return math.inf
+    if not noisy and isinstance(logged.optimizer, SGD) and isinstance(asked.optimizer, SGD):
+        edges = [stability_edge(one.optimizer.replace(lr=one.peak)) for one in (logged, asked)]
+        return edges[0] / max(edges[1], 1e-300)
+    return asked.rate / logged.rate * math.sqrt(max(logged.batch / asked.batch, 1))

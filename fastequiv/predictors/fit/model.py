@@ -1,0 +1,77 @@
+"""A noisy quadratic with a power-law spectrum, run on an optimizer's pace.
+
+The loss is `floor + size·(U + head_start)^−exponent + Σ weight_j·v_j`. Each `v_j` is the noise in
+the directions of one curvature. It relaxes toward `(rate / batch size)^power`.
+"""
+
+from dataclasses import dataclass
+from typing import NamedTuple
+
+import numpy as np
+
+from fastequiv.checks import Floats
+from fastequiv.predictors.fit.pace import Pace, recurrence
+
+# Per unit of the logs' clock. A flatter direction's noise cannot be told from the mean part.
+RELAXATIONS = np.geomspace(3, 1e4, 12)
+
+
+class Shape(NamedTuple):
+    """The parameters in which the loss is not linear."""
+
+    log_exponent: float
+    head_start: float
+    power: float
+    log_square: float  # of a weight at the start, for the angular clock
+    batch_power: float  # an adaptive optimizer's progress grows with this power of the batch size
+    log_grad: float  # which converts an adaptive optimizer's moves into SGD's
+
+    @property
+    def slope(self) -> float:
+        """The mean part's fall while the clock grows by a factor of e, where the logs end."""
+        return float(np.exp(self.log_exponent)) / (1 + self.head_start)
+
+    def moves(self, pace: Pace, batch: float) -> Floats:
+        if not pace.normalised:
+            return pace.moves
+        factor = batch**self.batch_power / np.exp(self.log_grad)
+        return pace.angular_moves(np.exp(self.log_square)) * factor  # type: ignore[no-any-return]
+
+    def mean_part(self, clock: Floats) -> Floats:
+        """It is 1 where the logs end."""
+        logarithm = np.log((clock + self.head_start) / (1 + self.head_start))
+        return np.exp(np.minimum(-np.exp(self.log_exponent) * logarithm, 200))  # type: ignore[no-any-return]
+
+
+@dataclass(frozen=True)
+class Course:
+    """A run in the model, at its knots. The units make the logs' clock and mean rate 1."""
+
+    knots: Floats
+    lag: float  # in steps
+    clock: Floats
+    heat: Floats  # the level that the noise relaxes toward
+    noise: Floats  # a column for each curvature
+
+    def clock_at(self, steps: Floats) -> Floats:
+        behind = self.lag * -np.expm1(-steps / max(self.lag, 1e-9))
+        return np.interp(steps - behind, self.knots, self.clock)
+
+    def heat_at(self, steps: Floats) -> Floats:
+        return np.interp(steps, self.knots, self.heat)
+
+    def noise_at(self, steps: Floats) -> Floats:
+        return np.stack([np.interp(steps, self.knots, one) for one in self.noise.T], axis=-1)
+
+
+def course_of(pace: Pace, batch: float, shape: Shape, reach: float, length: float) -> Course:
+    """For logs whose clock comes to `reach`, and which have `length` steps."""
+    moves = shape.moves(pace, batch) / reach
+    rates = moves / pace.lengths
+    heat = (rates * length / batch) ** shape.power
+    kept = np.exp(-np.outer(moves, RELAXATIONS))
+    noise = recurrence(kept, (1 - kept) * heat[:, None])
+    if pace.averaged:  # an average of the weights loses the noise that is quicker than it
+        noise[1:] /= 1 + np.outer(rates, RELAXATIONS) * pace.averaged / 2
+    clock = np.append(0.0, np.cumsum(moves))
+    return Course(pace.knots * 1.0, pace.averaged, clock, np.append(heat[0], heat), noise)

@@ -1,0 +1,81 @@
+"""Another run's loss on a fitted trend: the curve, its band, and the steps to a goal."""
+
+import math
+from collections.abc import Callable
+from dataclasses import dataclass
+from functools import cached_property
+
+import numpy as np
+
+from fastequiv.checks import Floats
+from fastequiv.counts import NEVER, Steps
+from fastequiv.endpoints import Endpoint
+from fastequiv.predictors.fit.margins import Margins
+from fastequiv.predictors.fit.model import Course
+from fastequiv.predictors.fit.trend import Trend
+from fastequiv.predictors.search import least
+
+K = dict(far=.25, run=1e-3, z=1.5, seen=.1, tuned=.06, kappa=4., mis=1., dense=1., mp=1)
+
+
+@dataclass(frozen=True)
+class Outlook:
+    """Its losses are above the floor that was given."""
+
+    trend: Trend
+    course: Course
+    margins: Margins
+
+    def curve(self, steps: Floats) -> Floats:
+        noise = self.trend.noise_part(self.course, steps)
+        return self.trend.loss(self.course.clock_at(steps), noise)
+
+    def low(self, steps: Floats) -> Floats:
+        return self._edge(steps, -1, self.margins.fewer)
+
+    def high(self, steps: Floats) -> Floats:
+        return self._edge(steps, 1, self.margins.more)
+
+    def steps_to(self, curve: Callable[[Floats], Floats], goal: float, endpoint: Endpoint) -> Steps:
+        """On one of the three curves, as far as the course goes."""
+        knots = self.course.knots
+        above = np.append(True, curve(knots) > goal)
+        if above.all() or (above[-1] and endpoint == "sustained"):
+            return NEVER
+        reached = int(above.argmin() - 1 if endpoint == "first" else np.flatnonzero(above)[-1])
+        if reached == 0:
+            return 0
+        steps = np.unique(np.linspace(knots[reached - 1], knots[reached], 4097).round())
+        return int(steps[np.argmax(curve(steps) <= goal)])
+
+    def _edge(self, steps: Floats, side: int, margin: float) -> Floats:
+        trend, clock = self.trend, self.course.clock_at(steps)
+        outside = self._outside(clock)
+        behind = side * np.hypot(margin, K['far'] * outside)
+        loss = trend.loss(clock * np.exp(-behind), trend.noise_part(self.course, steps))
+        scatter = K['z'] * trend.bend.error_at(clock)
+        error = np.hypot(np.hypot(scatter, K['run']), K['mis'] * trend.misfit * outside)
+        error = np.hypot(error, self._noise_error(steps, clock, loss, side))
+        return loss * np.exp(side * error.clip(max=20))  # type: ignore[no-any-return]
+
+    def _outside(self, clock: Floats) -> Floats:
+        """How far a clock is from the logs', in e-folds. It counts more if they cover little."""
+        first = float(self.trend.clock.min())
+        before = np.log((first + 1e-3) / (clock + 1e-3))
+        covered = -math.log(first + 1e-3)
+        return np.maximum(before, np.log(clock + 1e-300)).clip(0) / np.clip(covered, 0.1, 1)  # type: ignore[no-any-return]
+
+    def _noise_error(self, steps: Floats, clock: Floats, loss: Floats, side: int) -> Floats:
+        """As a part of the loss. It grows with how much more or less noise the run makes than the
+        nearest log did at the same clock."""
+        trend = self.trend
+        logged = [np.interp(clock, one.clock, one.heat) for one in trend.logged_courses]
+        gaps = self.course.heat_at(steps) - np.array(logged)
+        gap = np.take_along_axis(gaps, np.abs(gaps).argmin(axis=0)[None], axis=0)[0]
+        fitted = trend.weights[2:].sum() * trend.bend.at(clock) / loss
+        if trend.evidence.shows_noise:
+            return K['seen'] * fitted * np.abs(gap)  # type: ignore[no-any-return]
+        # The logs may have no noise at all, or as much as their scatter and their length suggest.
+        tuned = K['tuned'] * trend.evidence.maturity**K['mp'] * trend.evidence.noisy
+        most = np.hypot(tuned, (K['dense'] if trend.evidence.every_step else K['kappa']) * trend.bend.error_at(clock))
+        return np.log1p(np.where(side * gap > 0, most / (self.course.heat_at(steps) - gap + 1e-2), fitted) * np.abs(gap))

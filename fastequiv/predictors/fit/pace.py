@@ -1,0 +1,118 @@
+"""How fast an optimizer moves a network along, over a thousand or so spans of steps."""
+
+from dataclasses import dataclass
+
+import numpy as np
+
+from fastequiv.checks import Floats, InputError, Integers
+from fastequiv.optimizers import Optimizer
+from fastequiv.predictors.clocks.catalogue import Coordinates, startup_clock
+from fastequiv.predictors.clocks.reaching import Undecided
+from fastequiv.schedules import Schedule
+
+LONGEST_SCHEDULE = 3 * 10**7  # as far as a clock is stepped
+
+_GROWTH = 1.02  # from one knot to the next
+_RATE_CHANGE = 0.01  # within a span
+_LOW_RATE = 0.05  # of the peak; below it, a change counts by its size and not by its ratio
+_MOST_CHANGES = 2000
+_JUMP = 10  # changes in one step, after which the knots start close together again
+_AFTER_JUMP = np.unique((1.3 ** np.arange(40)).astype(np.int64))
+_MOST_JUMPS = 30
+_SCANNED = 1 << 20  # blocks of a schedule's factors
+
+
+@dataclass(frozen=True)
+class Pace:
+    """A run, cut where its rate has changed by a hundredth or its steps have grown by 2%."""
+
+    knots: Integers  # from 0
+    moves: Floats  # the clock's gain in each span; if `normalised`, times the gradient's size
+    normalised: bool  # whether a step's length hardly depends on the gradient's size
+    decay: float  # decoupled
+    averaged: float  # the steps by which `ema` lags
+    peak: float  # the highest `lr`, schedule included
+
+    @property
+    def lengths(self) -> Floats:
+        return np.diff(self.knots).astype(np.float64)
+
+    def angular_moves(self, start_square: float) -> Floats:
+        """The moves over the weights' size, which is 1 at the start. Their mean square follows
+        `n ← (1 − rate·decay)²·n + rate²`."""
+        shrinking = 2 * self.decay * self.moves
+        growth = self.moves**2 / self.lengths * -np.expm1(-shrinking - 1e-9) / (shrinking + 1e-9)
+        squares = recurrence(np.exp(-shrinking), growth / start_square, start=1.0)
+        sizes = np.sqrt(squares)
+        return 2 * self.moves / (sizes[:-1] + sizes[1:] + 1e-100)
+
+
+def pace_of(optimizer: Optimizer, horizon: int, grad: float | None) -> Pace:
+    """Without `grad`, the gradient is taken to be far above `eps`."""
+    schedule, settings, size = optimizer.rate_schedule, optimizer.settings, grad or 1.0
+    changes, top = (np.zeros(0, np.int64), 1.0) if schedule is None else _changes(schedule, horizon)
+    knots = _knots(changes, horizon, open_ended=schedule is not None and schedule.end is None)
+    # Decay turns a clock back, since the clock's gradient is constant. Here it sets the size.
+    bare = optimizer.replace(**{name: 0.0 for name in ("weight_decay", "ema") if name in settings})
+    normalised = not optimizer.linear_rule and _is_normalised(bare, size)
+    moves = np.diff(_clock(bare, knots, size)).clip(0) * (size if normalised else 1)
+    decays_apart = optimizer.rule is None or not optimizer.decays_in_gradient
+    decay = settings.get("weight_decay", 0.0) if decays_apart else 0.0
+    averaged = optimizer.ema / (1 - optimizer.ema)
+    return Pace(knots, moves, normalised, decay, averaged, settings["lr"] * top)
+
+
+def _is_normalised(optimizer: Optimizer, size: float) -> bool:
+    steady, steps = optimizer.replace(schedule=None), np.array([100])
+    return bool(_clock(steady, steps, size / 2) > 1.5 * _clock(steady, steps, size))
+
+
+def recurrence(keep: Floats, add: Floats, start: float = 0.0) -> Floats:
+    """`v ← keep·v + add` down the rows, with `start` as a first row. Doubling the reach of each
+    row takes ten passes for a thousand."""
+    keep = np.concatenate([np.zeros_like(keep[:1]), keep])
+    values = np.concatenate([np.full_like(add[:1], start), add])
+    reach = 1
+    while reach < len(values):
+        values[reach:] += keep[reach:] * values[:-reach]
+        keep[reach:] = keep[reach:] * keep[:-reach]
+        reach *= 2
+    return values
+
+
+def _clock(optimizer: Optimizer, steps: Integers, size: float) -> Floats:
+    clock = startup_clock(optimizer, lambda: Coordinates(np.array([size])))
+    try:
+        return np.array([clock.at(step)[0] for step in steps.tolist()], np.float64)
+    except Undecided as reason:
+        raise InputError(str(reason)) from None
+
+
+def _knots(changes: Integers, horizon: int, open_ended: bool) -> Integers:
+    """A longer horizon only adds to them, so a forecast does not depend on what else is asked."""
+    count = int(np.log(max(horizon, 1)) / np.log(_GROWTH)) + 2
+    knots = np.union1d(np.append(0, _GROWTH ** np.arange(count)).astype(np.int64), changes)
+    if open_ended:  # a user's function need not be defined any further
+        return np.append(knots[knots < max(horizon, 1)], max(horizon, 1))
+    return knots[: max(np.searchsorted(knots, horizon), 1) + 1]
+
+
+def _changes(schedule: Schedule, horizon: int) -> tuple[Integers, float]:
+    """The steps at which to cut a schedule, and its highest factor."""
+    end = max(horizon - 1, 0) if schedule.end is None else schedule.end
+    if end > LONGEST_SCHEDULE:
+        raise InputError(
+            f"a forecast follows a schedule for at most {LONGEST_SCHEDULE:,} steps, "
+            f"and {schedule} would need {end:,}"
+        )
+    stride = end // _SCANNED + 1
+    begins = range(0, end + 1, stride * 4096)
+    factors = np.concatenate(
+        [schedule.factors(at, min(at + stride * 4096, end + 1))[::stride] for at in begins]
+    )
+    changes = np.abs(np.diff(np.log(factors + _LOW_RATE * factors.max() + 1e-300)))
+    changes /= max(_RATE_CHANGE, changes.sum() / _MOST_CHANGES)
+    cuts = np.flatnonzero(np.diff(np.floor(np.cumsum(changes)), prepend=0)) + 1
+    jumps = np.flatnonzero(changes > _JUMP)[-_MOST_JUMPS:] + 1
+    after = (stride * jumps[:, None] + _AFTER_JUMP).ravel()
+    return np.concatenate([stride * cuts, after, [end]]), float(factors.max())

@@ -1,0 +1,229 @@
+"""The model fitted to some logs: least squares for its weights, inside a search for its shape."""
+
+from dataclasses import dataclass
+from functools import cached_property
+
+import numpy as np
+
+from fastequiv import threads
+from fastequiv.checks import Floats
+from fastequiv.predictors.fit.bend import Bend, bend_of
+from fastequiv.predictors.fit.model import RELAXATIONS, Course, Shape, course_of
+from fastequiv.predictors.fit.pace import Pace
+from fastequiv.predictors.fit.points import Points, scatter
+
+# What the logs leave open is taken from these. A shape's prior is normal.
+_USUAL = Shape(np.log(0.5), 0.0, 0.8, np.log(0.02**2), 0.25, 0.0)
+_SPREAD = Shape(1.0, 10.0, 0.1, 2.0, 0.15, 3.0)
+_LOWEST = Shape(-4.0, 1e-9, 0.3, -60.0, -0.5, -300.0)
+_HIGHEST = Shape(3.0, 30.0, 1.5, 60.0, 1.0, 300.0)
+_SCALE = Shape(1.0, 0.05, 0.3, 1.0, 0.3, 1.0)  # a change that matters, for the search
+_LONG_RUN = 20_000  # steps
+_FLAT = 0.15  # a steepness
+_LEAST_STEEPNESS = 0.03
+_UNSEEN = 30.0  # how much firmer the prior on noise is if all the logs have one rate
+_ONE_RATE = 1.3
+
+_LEAST_MISFIT = 3e-4  # by which two runs with the same settings differ
+_INDEPENDENT = 5  # errors of the model in a log, since they change slowly
+_STRETCHES = 20  # of a log, over each of which scatter averages out
+
+
+@dataclass(frozen=True)
+class Evidence:
+    """The logs side by side, in the units that the model uses."""
+
+    logs: tuple[Points, ...]
+    noisy: bool
+
+    def joined(self, name: str) -> Floats:
+        return np.concatenate([getattr(log, name) for log in self.logs])
+
+    def batch(self, batch_size: float | None) -> float:
+        first = self.logs[0].run.batch_size
+        return batch_size / first if batch_size and first else 1.0
+
+    @cached_property
+    def length(self) -> float:
+        return max(float(self.joined("step").max()), 1.0)
+
+    @cached_property
+    def weights(self) -> Floats:
+        """They sum to 1. Late steps count most, since a power law only holds late."""
+        weights = self.joined("width") * (self.joined("step") + 1) ** 2
+        return weights / weights.sum()  # type: ignore[no-any-return]
+
+    @cached_property
+    def steepness(self) -> float:
+        """How fast the loss still falls at the end, on logarithmic axes."""
+        log = max(self.logs, key=lambda one: one.step[-1] - one.step[0])
+        before, after = np.interp(log.step[-1] * np.array([0.5, 0.95]), log.step, log.level)
+        return float(np.log(before / after) / np.log(0.95 / 0.5))
+
+    @property
+    def every_step(self) -> bool:
+        """Whether the losses cover every update, so that they are those of minibatches."""
+        return all(log.run.covers_every_step for log in self.logs)
+
+    @property
+    def maturity(self) -> float:
+        """From 0 to 1. A long run is mostly a large network at a tuned rate, where noise rules."""
+        return min(self.length / _LONG_RUN, 1.0)
+
+    @cached_property
+    def shows_noise(self) -> bool:
+        """Noise shows only in how the loss answers to another rate or batch size."""
+        rates = []
+        for log in self.logs:
+            late = log.step[log.step >= log.step[-1] / 5]
+            rate = np.interp(late, log.pace.knots[1:], log.pace.moves / log.pace.lengths)
+            rates.append(rate / self.batch(log.run.batch_size))
+        joined = np.concatenate(rates)
+        return bool(joined.max() > _ONE_RATE * joined.min())
+
+    @property
+    def usual_noise(self) -> float:
+        """The noise part over the mean part's slope. At a tuned rate the two are about equal; a
+        short run, or one that still falls steeply, has far less."""
+        return self.noisy * self.maturity / (1 + (self.steepness / _FLAT) ** 2)
+
+
+@dataclass(frozen=True)
+class Trend:
+    evidence: Evidence
+    shape: Shape
+    reach: float  # the furthest that a log's clock gets
+    weights: Floats  # of the floor, the mean part and each curvature's noise
+    curve: Floats  # the model's loss at each point
+    clock: Floats
+    noise: Floats  # its noise part
+    errors: Floats  # the least-squares problem's, the prior on noise included
+
+    def course(self, pace: Pace, batch_size: float | None) -> Course:
+        batch = self.evidence.batch(batch_size)
+        return course_of(pace, batch, self.shape, self.reach, self.evidence.length)
+
+    def loss(self, clock: Floats, noise: Floats) -> Floats:
+        """From a clock and a noise part. It follows the logs where they leave the model."""
+        floor, size = self.weights[:2]
+        return (floor + size * self.shape.mean_part(clock) + noise) * self.bend.at(clock)  # type: ignore[no-any-return]
+
+    def noise_part(self, course: Course, steps: Floats) -> Floats:
+        return np.interp(steps, course.knots, course.noise @ self.weights[2:])
+
+    @cached_property
+    def logged_courses(self) -> list[Course]:
+        return [self.course(log.pace, log.run.batch_size) for log in self.evidence.logs]
+
+    @cached_property
+    def bend(self) -> Bend:
+        loss, rows = self.evidence.joined("loss"), self.evidence.joined("rows")
+        return bend_of(self.clock, loss, rows, self.curve, self.noise, scatter(self.evidence.logs[0].run.losses))
+
+    @cached_property
+    def misfit(self) -> float:
+        """The model's relative error, without the scatter from row to row."""
+        weights = self.evidence.weights
+        errors = (self.curve - self.evidence.joined("loss")) / self.evidence.joined("level")
+        stretch = (np.cumsum(weights) * _STRETCHES * len(self.evidence.logs)).astype(np.int64)
+        sizes = np.bincount(stretch, weights) + 1e-300
+        return float(np.sqrt(np.sum(np.bincount(stretch, weights * errors) ** 2 / sizes)))
+
+
+def fit_trend(evidence: Evidence, grad: float | None) -> Trend:
+    """The logs weigh against the priors by how well the model fits them, so it fits twice."""
+    usual = _USUAL._replace(
+        # A short run's weights have seldom outgrown their start.
+        log_square=_USUAL.log_square - 3 * np.log(evidence.maturity),
+        log_grad=_first_log_grad(evidence, grad),
+    )
+    trend = _solved(evidence, usual._replace(head_start=0.01), _LEAST_MISFIT)
+    for _ in range(2):
+        trend = _searched(trend, usual, max(trend.misfit, _LEAST_MISFIT))
+    return trend
+
+
+def _first_log_grad(evidence: Evidence, grad: float | None) -> float:
+    """Among logs of both kinds, a guess that each kind got as far as the other."""
+    reaches = {log.pace.normalised: log.pace.moves.sum() for log in evidence.logs}
+    if grad is None and len(reaches) == 2:
+        return float(np.log(reaches[True] / reaches[False]))
+    return float(np.log(grad or 1.0))
+
+
+def _searched(start: Trend, usual: Shape, misfit: float) -> Trend:
+    from scipy.optimize import least_squares
+
+    evidence = start.evidence
+    adaptive = [log for log in evidence.logs if log.pace.normalised]
+    shown = Shape(
+        log_exponent=True,
+        head_start=True,
+        power=evidence.shows_noise,
+        log_square=len(adaptive) > 1,
+        batch_power=len({log.run.batch_size for log in adaptive}) > 1,
+        log_grad=0 < len(adaptive) < len(evidence.logs),
+    )
+    free = np.array(shown, bool)
+
+    def solved(values: Floats) -> Trend:
+        shape = np.array(start.shape)
+        shape[free] = values
+        return _solved(evidence, Shape(*shape), misfit)
+
+    def errors(values: Floats) -> Floats:
+        threads.poll()
+        trend = solved(values)
+        return np.append(trend.errors, (np.array(trend.shape) - usual) / _SPREAD)
+
+    first, lowest, highest, scale = np.array([start.shape, _LOWEST, _HIGHEST, _SCALE])[:, free]
+    limits = {"ftol": 1e-3, "xtol": 1e-3, "max_nfev": 30}
+    first = first.clip(lowest, highest)
+    return solved(least_squares(errors, first, bounds=(lowest, highest), x_scale=scale, **limits).x)
+
+
+def _solved(evidence: Evidence, shape: Shape, misfit: float) -> Trend:
+    from scipy.optimize import nnls
+
+    reach, clocks, columns = _reach(evidence, shape), [], []
+    for log in evidence.logs:
+        batch = evidence.batch(log.run.batch_size)
+        course = course_of(log.pace, batch, shape, reach, evidence.length)
+        clock = course.clock_at(log.samples)
+        parts = np.ones(len(clock)), shape.mean_part(clock).mean(axis=1), course.noise_at(log.step)
+        clocks.append(clock.mean(axis=1))
+        columns.append(np.column_stack(parts))
+    model = np.vstack(columns)
+    trust = np.sqrt(evidence.weights * _INDEPENDENT) / (misfit * evidence.joined("level"))
+    design = np.vstack([model * trust[:, None], _noise_prior(evidence, shape)])
+    observed = np.append(evidence.joined("loss") * trust, np.zeros(len(RELAXATIONS)))
+    sizes = np.abs(design).max(axis=0)
+    weights = nnls(design / sizes, observed, maxiter=10_000)[0] / sizes
+    return Trend(
+        evidence=evidence,
+        shape=shape,
+        reach=reach,
+        weights=weights,
+        curve=model @ weights,
+        clock=np.concatenate(clocks),
+        noise=model[:, 2:] @ weights[2:],
+        errors=design @ weights - observed,
+    )
+
+
+def _reach(evidence: Evidence, shape: Shape) -> float:
+    ends = []
+    for log in evidence.logs:
+        moves = shape.moves(log.pace, evidence.batch(log.run.batch_size))
+        ends.append(np.interp(log.step[-1], log.pace.knots, np.append(0.0, np.cumsum(moves))))
+    return max(*ends, 1e-300)  # type: ignore[no-any-return]
+
+
+def _noise_prior(evidence: Evidence, shape: Shape) -> Floats:
+    """Rows that pull the noise toward its usual size, spread evenly over the curvatures."""
+    count = len(RELAXATIONS)
+    usual = np.full((count, 1), evidence.usual_noise * shape.slope / count)
+    rows = np.hstack([np.zeros((count, 1)), -usual, np.eye(count)])
+    slope = max(evidence.steepness, _LEAST_STEEPNESS) * evidence.joined("level").min()
+    firmness = 1.0 if evidence.shows_noise else _UNSEEN
+    return rows * firmness * np.sqrt(count) / (2 * slope)  # type: ignore[no-any-return]
