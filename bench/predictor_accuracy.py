@@ -62,6 +62,9 @@ def logs():
     logged("3% noise, correlated over 10 steps", noise=0.03, smoothing=0.9)
     logged("3% noise, every 10th step, a floor of 0.3", noise=0.03, every=10, floor=0.3)
     logged("Clean, from momentum to plain SGD", pair=(HEAVY, PLAIN))
+    for momentum in (0.99, 0.999):
+        pair = fe.SGD(lr=0.1, momentum=momentum), PLAIN
+        logged(f"Clean, from momentum {momentum} to plain SGD", pair=pair)
 
 
 def logistic_regression():

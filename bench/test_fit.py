@@ -32,6 +32,23 @@ def test_fit(measure, name, noise, rows):
     )
 
 
+@pytest.mark.parametrize("noise", [0, 0.05])
+@pytest.mark.parametrize("momentum", [0.99, 0.999])
+def test_fit_high_momentum(measure, momentum, noise):
+    reference, rows = fe.SGD(lr=0.1, momentum=momentum), 10**6
+    problem = fe.Quadratic.from_shares(np.geomspace(1 / rows, 5, 30), 1)
+    losses = fe.loss_curve(problem, reference, rows - 1)
+    target = losses[rows // 10]
+    losses *= np.random.default_rng(0).normal(1, noise, rows)
+    measure(
+        f"Fit to {power(rows)} rows of momentum {momentum}, {noise:.0%} noise",
+        lambda: fe.fit_loss_curve(losses, reference).predict(PLAIN, target=target).steps,
+        expected=fe.steps_to(problem, PLAIN, target).sustained,
+        tolerance=0.01,
+        within=1,
+    )
+
+
 @pytest.mark.parametrize("name", ["SGD", "momentum"])
 def test_curvature(measure, name):
     optimizer, q = PLAIN if name == "SGD" else HEAVY, np.geomspace(1e-6, 0.5, 10**6)

@@ -33,21 +33,55 @@ def error_after(settings: Numbers, slope: Floats, steps: Floats) -> Floats:
         return _mode(weight, slow, steps) + _mode(1 - weight, fast, steps)
 
 
-def mean_swinging_loss(
-    settings: Numbers, slope: Floats, middle: Floats, rows: Floats, stride: Floats
-) -> Floats:
-    """The mean squared error over `rows` steps that lie `stride` apart around `middle`. It is NaN
-    unless the error swings noticeably among them."""
+def swing_angle(settings: Numbers, slope: Floats) -> Floats:
+    """The angle by which the error turns in a step, or 0 if it hardly swings."""
     with np.errstate(all="ignore"):
         weight, slow, _ = _roots(settings, settings.lr * slope)
-        rate = 2 * np.log(1 - slow)
+        return np.where((slow.imag != 0) & (np.abs(weight) < 100), np.angle(1 - slow), 0)
+
+
+def slope_at_angle(sgd: SGD, angle: Floats) -> Floats:
+    """The inverse of `swing_angle`, up to a quarter turn."""
+    root, pull = np.sqrt(sgd.momentum), sgd.lr * buffer_gain(sgd)
+    if sgd.nesterov:
+        radius = 2 * sgd.momentum * np.cos(angle) / (1 + sgd.momentum)
+        return (1 - radius**2 / sgd.momentum) / pull  # type: ignore[no-any-return]
+    return ((1 - root) ** 2 + 4 * root * np.sin(angle / 2) ** 2) / pull  # type: ignore[no-any-return]
+
+
+def mean_swinging_loss(
+    settings: Numbers,
+    slope: Floats,
+    middle: Floats,
+    rows: Floats,
+    stride: Floats,
+    blur: Floats | float = 0.0,
+) -> Floats:
+    """The mean squared error over `rows` steps that lie `stride` apart around `middle`, and over
+    angles with the standard deviation `blur`. It is NaN unless the error swings."""
+    with np.errstate(all="ignore"):
+        weight, slow, _ = _roots(settings, settings.lr * slope)
+        rate, first = 2 * np.log(1 - slow), middle - stride * (rows - 1) / 2
 
         def mean(rate: np.ndarray) -> np.ndarray:
             total = np.expm1(rate * stride * rows) / np.expm1(rate * stride)
-            return np.exp(rate * (middle - stride * (rows - 1) / 2)) * total / rows  # type: ignore[no-any-return]
+            return np.exp(rate * first) * total / rows  # type: ignore[no-any-return]
 
-        loss = 2 * (np.abs(weight) ** 2 * mean(rate.real) + (weight**2 * mean(rate)).real)
-    return np.where((slow.imag != 0) & (np.abs(rate.imag) * stride * rows > 0.2), loss, np.nan)
+        swing = (weight**2 * mean(rate)).real * np.exp(-2 * (blur * middle) ** 2)
+        loss = 2 * (np.abs(weight) ** 2 * mean(rate.real) + swing)
+    return np.where(swing_angle(settings, slope) > 0, loss, np.nan)
+
+
+def blurred_swing(
+    settings: Numbers, slope: Floats, middle: Floats, rows: Floats, stride: Floats, blur: Floats
+) -> Floats:
+    """The variance of one direction's mean around `mean_swinging_loss`: what the blur hides."""
+    weight, slow, _ = _roots(settings, settings.lr * slope)
+    height = 2 * np.abs(weight) ** 2 * np.abs(1 - slow) ** (2 * middle)
+    turn = np.angle(1 - slow) * stride
+    # Swings cancel within a mean, but only by chance if its rows are too far apart to follow them.
+    cancelled = np.where(turn < np.pi / 2, 1 + (rows**2 - 1) * np.sin(turn) ** 2, rows)
+    return -np.expm1(-4 * (blur * middle) ** 2) * height**2 / (2 * cancelled)  # type: ignore[no-any-return]
 
 
 def _roots(settings: Numbers, h: Floats) -> tuple[np.ndarray, np.ndarray, np.ndarray]:

@@ -7,7 +7,7 @@ import numpy as np
 from fastequiv.checks import Floats, InputError, Integers
 
 _GROWTH = 1.02  # from one bin's first step to the next one's
-_MOST_SINGLES = 800
+_MOST_SINGLES = 100
 _DEEPEST = 1e-16  # of the highest loss; below that, a log shows rounding
 
 
@@ -18,6 +18,11 @@ class Stretches:
     step: Floats  # the mean over a group's rows
     spread: Floats  # the standard deviation of their steps
     rows: Floats
+
+    @property
+    def stride(self) -> Floats:
+        """The steps between a group's rows, were they evenly spaced."""
+        return np.maximum(self.spread * np.sqrt(12 / np.maximum(self.rows**2 - 1, 1)), 1)  # type: ignore[no-any-return]
 
 
 @dataclass(frozen=True)
@@ -39,6 +44,12 @@ class Bins(Stretches):
     loss: Floats
     scale: Floats  # the highest loss from here on, so that a dip through zero is not magnified
     windows: Windows | None = None  # if the rows are themselves means
+
+    @property
+    def every(self) -> int:
+        """The usual steps between rows, early in the log."""
+        gaps = np.diff(self.step) / (self.rows[1:] + self.rows[:-1]) * 2
+        return max(round(np.median(gaps[:20])), 1)
 
     @property
     def end(self) -> int:

@@ -16,9 +16,10 @@ from fastequiv.endpoints import ENDPOINTS, Endpoint
 from fastequiv.loss_log import LossLog
 from fastequiv.measure import loss_curve
 from fastequiv.optimizers import SGD, Optimizer, check_optimizer
+from fastequiv.predictors.fit.bands import losses_by_direction
 from fastequiv.predictors.fit.bins import Bins, binned, landmarks, transient, with_windows
 from fastequiv.predictors.fit.forecast import Forecast, Goal
-from fastequiv.predictors.fit.spectrum import SpectrumFit, fit_spectrum, losses_by_direction
+from fastequiv.predictors.fit.spectrum import SpectrumFit, fit_spectrum
 from fastequiv.predictors.response import stability_edge
 from fastequiv.problems import Quadratic
 from fastequiv.progress import shows_progress

@@ -12,12 +12,14 @@ from fastequiv.display import Table, Tabular, count
 from fastequiv.endpoints import Endpoint
 from fastequiv.measure import steps_to
 from fastequiv.optimizers import SGD
+from fastequiv.predictors.fit.bands import losses_by_direction
 from fastequiv.predictors.fit.bins import transient
-from fastequiv.predictors.fit.spectrum import SpectrumFit, losses_by_direction
+from fastequiv.predictors.fit.spectrum import SpectrumFit
 from fastequiv.predictors.response import stability_edge
 from fastequiv.problems import Quadratic
 
 _OFFSETS = 0.001 * 1.4 ** np.arange(27)  # in log steps, up to a factor of 500
+_MANY = 25  # directions
 _PATIENCE = 3  # refuted steps in a row that end a scan
 
 
@@ -116,8 +118,11 @@ class Goal:
         """The fewest and most steps over plausible spectra. Each is the best one whose loss is
         just under the goal at an earlier step than the estimate, or just over it at a later one."""
         finite = estimate < NEVER
-        centre = max(estimate if finite else anchor, 1)
         found = [estimate]
+        if not finite:  # perhaps only for a trace of loss that the log can do without
+            stable = self.spectrum.pinned(0 * self.row, 0, max(stability_edge(optimizer), 1e-300))
+            found += [] if stable is None else [self.steps(optimizer, stable)]
+        centre = max(min(found) if min(found) < NEVER else anchor, 1)
         for side in (-1, 1):
             found += self._scan(optimizer, centre, side, finite)
         return min(found), max(found)
@@ -126,9 +131,17 @@ class Goal:
         steps = np.unique(np.round(centre * np.exp(side * _OFFSETS)).clip(1, LAST_STEP))[::side]
         # Among oscillations a step can be refuted and a further one plausible.
         swings = transient(optimizer.momentum) * (centre < transient(optimizer.momentum)) / 2
-        patience = _PATIENCE
-        for step in steps.tolist():
-            if patience <= 0 and step > swings:
+        # A spectrum of many directions is slow to pin, so the scan leaps where it can.
+        leap = min(1 + self.spectrum.directions // _MANY, _PATIENCE + 1)
+        start, patience = 0, _PATIENCE
+        while leap > 1 and start + leap < len(steps):
+            weights = self.passing(optimizer, steps[start + leap], 1 + side * 1e-5)
+            if weights is None:
+                break
+            yield self.steps(optimizer, weights)
+            start += leap
+        for index, step in enumerate(steps[start + (start > 0) :].tolist()):
+            if patience <= 0 and (step > swings or index % leap):
                 continue
             weights = self.passing(optimizer, step, 1 + side * 1e-5)
             if weights is not None:

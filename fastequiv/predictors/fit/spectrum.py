@@ -9,24 +9,21 @@ import numpy as np
 from fastequiv import threads
 from fastequiv.checks import Floats
 from fastequiv.optimizers import SGD
-from fastequiv.predictors.fit.bins import Bins, Stretches, transient
-from fastequiv.predictors.response import error_after, mean_swinging_loss, reach
+from fastequiv.predictors.fit.bands import Bands
+from fastequiv.predictors.fit.bins import Bins, transient
+from fastequiv.predictors.response import reach
 
 _SPACING = np.log(10) / 10
 _REFINEMENTS = 20
 _SHORT = 160  # bins
-_MOST_ANGLES = 400
-_WIDE = 400  # columns
+_MOST_ANGLES = 48
+_FEW = 10  # bands in use, which are cheap to refine
+_CROWD = 90  # bands in use, among which no direction stands alone
+_EFFORT = 350  # bands split in pursuit of swings
+_WIDE = 250  # columns
 _NEWCOMERS = 40  # columns a round
 _WINDOW = 41  # bins over which the noise is taken to be even
 _PLAUSIBLE = 9.0  # the rise in chi-squared at three standard deviations
-
-
-def losses_by_direction(optimizer: SGD, curvature: Floats, steps: Floats) -> Floats:
-    """A row for each step and a column for each curvature. Curvature 0 stands for the floor."""
-    slope = curvature ** (1 - optimizer.preconditioner) + optimizer.weight_decay
-    errors = error_after(optimizer, slope * (curvature > 0), steps[:, None])
-    return np.nan_to_num(errors, nan=1e50).clip(-1e50, 1e50) ** 2  # type: ignore[no-any-return]
 
 
 @dataclass(frozen=True)
@@ -68,29 +65,51 @@ class SpectrumFit:
 def fit_spectrum(bins: Bins, reference: SGD, settled: bool, steep: bool = False) -> SpectrumFit:
     """Fits in relative error, adding finer curvatures beside those in use for as long as that
     helps. Then it measures the noise around that fit, and fits again by the noise."""
-    coarse = _grid(bins, reference, settled, steep)
-    curvature = np.append(0.0, coarse)
-    columns = _binned_losses(bins, reference, curvature)
-    errors, before = 0.01 * bins.scale / np.sqrt(bins.rows).clip(max=10), np.inf
-    ratio = 2 if len(bins.loss) <= _SHORT else 3  # halving lets a curvature travel further
-    for level in range(1, _REFINEMENTS + 1):
-        weights, misfit = _nnls(*_problem(bins, columns, errors))
-        curve, used = columns @ weights, weights > 0
-        if misfit > 0.9 * before or (np.abs(curve - bins.loss) < _grain(bins) * bins.scale).all():
-            break
-        centres, before = curvature[used & (curvature > 0)], misfit
-        gaps = np.interp(centres, coarse, np.gradient(np.log(coarse))) / ratio**level
-        finer = (centres * np.exp(np.outer([-1, 1], gaps))).ravel().clip(max=coarse[-1])
-        kept = used | np.isin(curvature, coarse) | (curvature == 0)
-        curvature, order = np.unique(np.append(curvature[kept], finer), return_index=True)
-        columns = np.hstack([columns[:, kept], _binned_losses(bins, reference, finer)])[:, order]
-    noise, errors = _errors(bins, curve, int(used.sum()))
-    design, observed = _problem(bins, columns, errors)
-    weights = _without_stray_tops(curvature, design, observed)
+    bands, columns, weights = _refined(bins, reference, _grid(bins, reference, settled, steep))
+    curvature, hidden = bands.curvature, bands.hidden_swings(weights)
+    noise, errors = _errors(bins, columns @ weights, int(np.count_nonzero(weights)))
+    noise, errors = np.maximum(noise, hidden), np.maximum(errors, hidden)
+    # Among long swings, some steep band nearly always matches a little of the noise or rounding.
+    slack, rounding = (_PLAUSIBLE, 1e-8) if bands.blur.any() else (1, 0)
+    design, observed = _problem(bins, columns, np.maximum(errors, rounding * bins.scale))
+    weights = _without_stray_tops(curvature, design, observed, slack)
     directions = int(np.count_nonzero(weights))
-    if len(curve) <= _SHORT and directions:
+    if len(bins.loss) <= _SHORT and directions:
         weights = _spread_out(curvature, weights, design, observed)
     return SpectrumFit(curvature, weights, columns @ weights, noise, design, observed, directions)
+
+
+def _refined(bins: Bins, reference: SGD, coarse: Floats) -> tuple[Bands, Floats, Floats]:
+    """The bands, their columns and their weights. Swings that the bands blur count as noise, so
+    each round trusts a little more of the log, and places a lone direction more finely."""
+    gaps = np.gradient(np.log(coarse))
+    bands = Bands(bins, reference, np.append(0.0, coarse), np.append(0.0, gaps))
+    columns = bands.losses()
+    plain = 0.01 * bins.scale / np.sqrt(bins.rows).clip(max=10)
+    anywhere = np.full(len(gaps) + 1, bins.scale[0] / np.sqrt(len(gaps)))
+    hidden = np.minimum(bands.hidden_swings(anywhere), bins.scale)
+    before, effort, stalls = np.inf, 0, 0
+    for level in range(_REFINEMENTS + 1):
+        weights, misfit = _nnls(*_problem(bins, columns, np.hypot(plain, hidden)))
+        used = (weights > 0) & (bands.curvature > 0)
+        count, assumed, hidden = int(used.sum()), hidden, bands.hidden_swings(weights)
+        blurred = bool((np.maximum(hidden, assumed) > plain).any())
+        lone = count <= _FEW and bool(bands.angle[used].any())
+        effort += count if blurred else 0
+        stalls = stalls + 1 if misfit > 0.9 * before and not blurred else 0
+        exact = (np.abs(columns @ weights - bins.loss) < _grain(bins) * bins.scale).all()
+        spent = level == _REFINEMENTS or (blurred and (effort > _EFFORT or count > _CROWD))
+        if exact or spent or stalls > (2 if lone else 0):
+            break
+        # Halving lets a curvature travel further.
+        ratio = 2 if blurred or lone or len(bins.loss) <= _SHORT else 3
+        heaviest = bands[np.argsort(-weights * used)[:count]]
+        finer = heaviest.split(ratio, coarse[-1]) + heaviest.aliases()
+        kept = used | np.isin(bands.curvature, coarse) | (bands.curvature == 0)
+        bands, columns = finer + bands[kept], np.hstack([finer.losses(), columns[:, kept]])
+        order = np.unique(np.c_[bands.curvature, bands.blur], axis=0, return_index=True)[1]
+        bands, columns, before = bands[order], columns[:, order], np.inf if blurred else misfit
+    return bands, columns, weights
 
 
 def _grain(bins: Bins) -> float:
@@ -106,20 +125,23 @@ def _spread_out(curvature: Floats, weights: Floats, design: Floats, observed: Fl
     return _nnls(np.vstack([design, ridge]), np.append(observed, 0 * weights[1:]), allowed)[0]
 
 
-def _without_stray_tops(curvature: Floats, design: Floats, observed: Floats) -> Floats:
+def _without_stray_tops(
+    curvature: Floats, design: Floats, observed: Floats, slack: float
+) -> Floats:
     """Least squares puts traces of loss on steep directions, and the least trace would make a
     bolder optimizer diverge. This drops as many of the steepest as the log can do without."""
     weights, least = _nnls(design, observed)
-    tops = curvature[: np.flatnonzero(weights).max(initial=0) + 1]
+    tops = np.unique(curvature[curvature < curvature[weights > 0].max(initial=0)]).tolist()
 
     def suffices(top: float) -> bool:
         nonlocal weights
         fewer, misfit = _nnls(design, observed, curvature <= top, weights)
-        fits = misfit <= least + 1 and bool(fewer[1:].any())
+        fits = misfit <= least + slack and bool(fewer[1:].any())
         weights = fewer if fits else weights
         return fits
 
-    bisect_left(tops[:-1].tolist(), True, key=suffices)
+    if tops and suffices(tops[-1]):
+        bisect_left(tops[:-1], True, key=suffices)
     return weights
 
 
@@ -138,27 +160,6 @@ def _grid(bins: Bins, reference: SGD, settled: bool, steep: bool) -> Floats:
     slopes = np.append(slopes, top * np.sin(np.linspace(0, np.pi / 2, count)[1:-1]) ** 2)
     curvature = slopes[slopes > reference.weight_decay] - reference.weight_decay
     return np.union1d(curvature, [flattest, flattest / 2])
-
-
-def _binned_losses(bins: Bins, reference: SGD, curvature: Floats) -> Floats:
-    if bins.windows:
-        return bins.windows.means(_mean_losses(bins.windows.stretches, reference, curvature))
-    return _mean_losses(bins, reference, curvature)
-
-
-def _mean_losses(bins: Stretches, reference: SGD, curvature: Floats) -> Floats:
-    """Two points a bin give its mean to fourth order in its width, unless momentum swings in it."""
-    columns = losses_by_direction(reference, curvature, bins.step + bins.spread)
-    wide = bins.spread > 0
-    columns[wide] += losses_by_direction(reference, curvature, (bins.step - bins.spread)[wide])
-    columns[wide] /= 2
-    if (early := wide & (bins.step < 2 * transient(reference.momentum))).any():
-        middle, rows, spread = (one[early, None] for one in (bins.step, bins.rows, bins.spread))
-        slope = (curvature + reference.weight_decay) * (curvature > 0)
-        stride = spread * np.sqrt(12 / (rows**2 - 1))
-        exact = mean_swinging_loss(reference, slope, middle, rows, stride)
-        columns[early] = np.where(np.isfinite(exact), exact, columns[early])
-    return columns
 
 
 def _problem(bins: Bins, columns: Floats, errors: Floats) -> tuple[Floats, Floats]:
