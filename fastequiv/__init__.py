@@ -27,8 +27,10 @@ from fastequiv.version import __version__ as __version__
 if TYPE_CHECKING:
     from fastequiv import kernels, plots, sphere
     from fastequiv.loss_log import LossLog
-    from fastequiv.predictors.fit.fit import Fit, fit_loss_curve
+    from fastequiv.predictors.fit.fit import Fit, fit_loss_curve, fit_runs
     from fastequiv.predictors.fit.forecast import Forecast
+    from fastequiv.predictors.fit.ranking import RankedSchedule, ScheduleRanking
+    from fastequiv.predictors.fit.runs import LoggedRun
     from fastequiv.readers.logs import read_loss_log
     from fastequiv.readers.spectra import read_spectrum
     from fastequiv.readers.torch_settings import from_torch
@@ -47,12 +49,15 @@ __all__ = [
     "Forecast",
     "InputError",
     "Lion",
+    "LoggedRun",
     "LossLog",
     "NAdam",
     "Optimizer",
     "Quadratic",
     "RAdam",
     "RMSprop",
+    "RankedSchedule",
+    "ScheduleRanking",
     "SignDescent",
     "Status",
     "Verdict",
@@ -61,6 +66,7 @@ __all__ = [
     "families",
     "find_flips",
     "fit_loss_curve",
+    "fit_runs",
     "from_torch",
     "get_instruction_set",
     "get_threads",
@@ -88,7 +94,9 @@ __all__ = [
 _LAZY_MODULES = ("kernels", "plots", "sphere")
 _LAZY_NAMES = {
     "Forecast": "predictors.fit.forecast",
-    **dict.fromkeys(("Fit", "fit_loss_curve"), "predictors.fit.fit"),
+    **dict.fromkeys(("Fit", "fit_loss_curve", "fit_runs"), "predictors.fit.fit"),
+    "LoggedRun": "predictors.fit.runs",
+    **dict.fromkeys(("RankedSchedule", "ScheduleRanking"), "predictors.fit.ranking"),
     "LossLog": "loss_log",
     "from_torch": "readers.torch_settings",
     "read_loss_log": "readers.logs",

@@ -11,7 +11,7 @@ import fastequiv as fe
 from fastequiv.counts import FOREVER
 from fastequiv.optimizers import OptimizerColumns
 from fastequiv.predictors import PREDICTORS, Questions
-from fastequiv.predictors.fit.fit import fitted_problem
+from fastequiv.predictors.fit.predictor import fitted_problem
 from fastequiv.predictors.response import error_after, mean_swinging_loss, stability_edge
 
 PLAIN, HEAVY = fe.SGD(lr=0.1), fe.SGD(lr=0.1, momentum=0.9)

@@ -11,8 +11,7 @@ import numpy as np
 from fastequiv.checks import Floats, Integers
 from fastequiv.predictors.fit.points import falling
 
-_CELL = 0.1  # in the clock's logarithm
-W = [2, .3]
+_NARROWEST, _WIDEST = 0.1, 0.3  # a cell, in the clock's logarithm
 _NEIGHBOURS = 15  # points over which the scatter is taken to be even
 
 
@@ -32,11 +31,14 @@ class Bend:
         return np.interp(np.log(clock + self.shift), self.places, self.error)
 
 
-def bend_of(clock: Floats, loss: Floats, rows: Floats, model: Floats, noise: Floats, scatter: float) -> Bend:
+def bend_of(
+    clock: Floats, loss: Floats, rows: Floats, model: Floats, noise: Floats, scatter: float
+) -> Bend:
     """From each point's clock, loss and rows, and the model's loss and noise part there."""
     shift = float(clock[clock > 0].min(initial=1.0))
     place = np.log(clock + shift)
-    cells = np.unique(np.floor((place.max() - place) / np.clip(W[0] * scatter, _CELL, W[1])) * -1, return_inverse=True)[1]
+    width = np.clip(2 * scatter, _NARROWEST, _WIDEST)
+    cells = np.unique(np.ceil((place - place.max()) / width), return_inverse=True)[1]
 
     def means(values: Floats) -> Floats:
         return np.bincount(cells, values * rows) / np.bincount(cells, rows)

@@ -1,137 +1,132 @@
-"""The `fit` predictor: a quadratic recovered from a loss curve, and how far to trust it."""
+"""Forecasts from the logs of real runs."""
 
 from collections import defaultdict
+from collections.abc import Iterable
 from dataclasses import dataclass, replace
-from functools import cached_property
+from itertools import islice
 from typing import Any, Literal
 
 import numpy as np
 from numpy.typing import ArrayLike
 
 from fastequiv import checks
-from fastequiv.checks import FINITE, FRACTION, Floats, InputError, Integers, Interval
-from fastequiv.counts import LAST_STEP
+from fastequiv.checks import FINITE, Floats, InputError
 from fastequiv.display import Table, Tabular
 from fastequiv.endpoints import ENDPOINTS, Endpoint
 from fastequiv.loss_log import LossLog
-from fastequiv.measure import loss_curve
-from fastequiv.optimizers import SGD, Optimizer, check_optimizer
-from fastequiv.predictors.fit.bands import losses_by_direction
-from fastequiv.predictors.fit.bins import Bins, binned, landmarks, transient, with_windows
-from fastequiv.predictors.fit.forecast import Forecast, Goal
-from fastequiv.predictors.fit.spectrum import SpectrumFit, fit_spectrum
-from fastequiv.predictors.response import stability_edge
+from fastequiv.optimizers import Optimizer, check_optimizer
+from fastequiv.predictors.fit.aim import aim_of, beyond
+from fastequiv.predictors.fit.counting import LONGEST, counted, reference_steps
+from fastequiv.predictors.fit.explanation import Explanation
+from fastequiv.predictors.fit.forecast import Forecast
+from fastequiv.predictors.fit.prospect import Prospect
+from fastequiv.predictors.fit.ranking import ScheduleRanking, ranking
+from fastequiv.predictors.fit.runs import BATCH_SIZE, LoggedRun
 from fastequiv.problems import Quadratic
 from fastequiv.progress import shows_progress
 
 Floor = float | Literal["fit"]
 
-MOST_MISFIT = 0.01  # beyond the noise, as a part of the loss
-_LEAST_ROWS = 2
-_LAST_BIN = 0.02
-_STEEP_MOMENTUM = 0.96
-_PLAIN_MISFIT = 0.15  # more than a usual log's noise
-_PRINTED_RATE = 0.05  # how far a rate may be rounded in a log
-_RATE = Interval(1e-20, 1e20)  # keeps the fitted curvatures within what a Quadratic takes
+_MOST_RUNS = 100
+_LONGEST_CURVE = 10**7
 
 
 @dataclass(frozen=True, repr=False)
 class Fit(Tabular):
-    """What `fit_loss_curve` found.
+    """What `fit_runs` found.
 
     Attributes:
-        reference: The optimizer that wrote the log.
-        bins: The log as a few hundred averages, less a floor that was given.
-        spectrum: The curvatures that explain them, and the loss that each holds.
-        given_floor: The `floor` argument.
-        notes: What the reader of a `LossLog` had to say. Forecasts repeat it.
+        logs: The runs and the model of them. Its fields may change from release to release.
     """
 
-    reference: SGD
-    bins: Bins
-    spectrum: SpectrumFit
-    given_floor: Floor
-    notes: tuple[str, ...] = ()
+    logs: Explanation
+
+    @property
+    def runs(self) -> tuple[LoggedRun, ...]:
+        """The runs, as they were given."""
+        return self.logs.runs
+
+    @property
+    def reference(self) -> Optimizer:
+        """The optimizer of the first run that was fitted. A forecast's `t0` and `q` are its own."""
+        return self.logs.first.optimizer
 
     @property
     def floor(self) -> float:
         """The loss that q is measured from."""
-        return self.offset + float(self.spectrum.weights[0]) * (self.given_floor == "fit")
-
-    @property
-    def offset(self) -> float:
-        """The floor that was given as a number, which `bins` and `spectrum` leave out; else 0."""
-        return 0.0 if self.given_floor == "fit" else self.given_floor
+        return self.logs.offset + self.logs.floor
 
     @property
     def residual(self) -> float:
-        """The root mean square of the fit's relative errors."""
-        return self._relative(self.bins.loss - self.spectrum.curve)
+        """The root mean square of the quadratic's relative errors; NaN after a refusal."""
+        return np.nan if self.refusal else (self.logs.directions or self.logs.trend).residual
 
     @property
     def noise(self) -> float:
-        """The residual that the log's own scatter accounts for."""
-        return self._relative(self.spectrum.noise)
+        """The residual that the logs' own scatter accounts for; NaN after a refusal."""
+        return np.nan if self.refusal else (self.logs.directions or self.logs.trend).scatter
 
-    def _relative(self, errors: Floats) -> float:
-        return float(np.sqrt(np.mean((errors / self.bins.scale) ** 2)))
-
-    @cached_property
+    @property
     def refusal(self) -> str | None:
-        """Why the curve is not that of a quadratic, or None if it may be."""
-        curve, bins = self.spectrum.curve, self.bins
-        if curve[1:].min() >= curve[0] * (1 - 1e-9) or bins.loss[1:].min() >= bins.scale[0]:
-            return "the loss does not fall"
-        # Averaging over neighbours shrinks the noise and leaves a misfit as it is.
-        width = int(np.clip(len(curve) // 8, 1, 16))
-        errors, noise = (
-            np.convolve(values, np.ones(width) / width, "valid")
-            for values in (
-                (bins.loss - curve) / bins.scale,
-                (self.spectrum.noise / bins.scale) ** 2,
-            )
-        )
-        explained = 4 * np.sqrt(noise / width)
-        excess = np.maximum(np.abs(errors) - explained, 0)
-        if np.sqrt(np.mean(excess**2)) > MOST_MISFIT:
-            worst = int(excess.argmax())
-            return (
-                f"the curve is not that of {self.reference} on a quadratic: around step "
-                f"{bins.step[worst + width // 2]:,.0f} the best fit is off by "
-                f"{abs(errors[worst]):.1%}, where noise explains at most {explained[worst]:.1%}"
-            )
-        return None
+        """Why the logs support no forecast at all, or None."""
+        return None if self.logs.fitted else Prospect(self.logs, self.reference, None).refusal
 
-    @cached_property
+    @property
+    def notes(self) -> tuple[str, ...]:
+        """What the readers of the logs had to say, and which runs were left out."""
+        notes = [note for run in self.runs for note in run.notes]
+        for run in self.logs.failed if self.logs.stable else ():
+            notes.append(f"The run of {run.optimizer} failed, and was not fitted.")
+        return tuple(dict.fromkeys(notes))
+
+    @property
     def problem(self) -> Quadratic:
-        """The fitted problem. A floor that q counts is a direction too flat to move."""
-        if self.refusal:
-            raise InputError(self.refusal)
-        curvature, weights = self.spectrum.curvature.copy(), self.spectrum.weights.copy()
-        curvature[0] = 1e-9 * curvature[1]
-        weights[0] *= self.given_floor != "fit"
-        start = np.sqrt(2 * weights / curvature)
-        # The floor starts at the origin, where weight decay leaves it alone.
-        optimum = np.where(np.arange(len(start)) == 0, -start, 0.0)
-        used = weights > 0
-        problem = Quadratic(curvature[used], (start + optimum)[used], optimum[used], basis="fitted")
-        lowest = (self.spectrum.curve.min() + self.offset - self.floor) / problem.initial_loss
-        # The last bin's middle is short of the log's end, and noise hides some more.
-        allowance = 1 + _LAST_BIN + 2 * self.noise
-        return problem.known_down_to(min(max(lowest / allowance, 0), 1))
+        """The fitted problem, for logs of SGD at a constant rate on a quadratic."""
+        if self.logs.directions:
+            return self.logs.directions.problem
+        raise InputError(
+            self.refusal
+            or (self.logs.attempt and self.logs.attempt.misfit)
+            or "only the log of one run of SGD at a constant rate gives a problem's curvatures; "
+            "use the fit's loss_curve and predict"
+        )
 
-    def curve(self, optimizer: SGD, steps: Floats) -> Floats:
-        """The loss that another run would log on the fitted problem.
+    @shows_progress("steps")
+    def loss_curve(
+        self, optimizer: Optimizer, steps: int | ArrayLike, *, batch_size: float | None = None
+    ) -> Floats:
+        """The loss that another run would log.
 
         Args:
-            optimizer: SGD at a constant rate, with or without momentum.
-            steps: A NumPy array of step numbers.
+            optimizer: Any optimizer, under any schedule.
+            steps: The last of the steps 0, 1, 2, ..., or a sequence of steps.
+            batch_size: By default, the first run's.
 
         Returns:
-            The loss at each, the floor included.
+            The loss itself, and not a ratio, after that many updates.
+
+        Raises:
+            InputError: If the logs cannot bear on this optimizer. It names a run that would.
         """
-        losses = losses_by_direction(optimizer, self.spectrum.curvature, steps)
-        return losses @ self.spectrum.weights + self.offset
+        return self._answering(optimizer, batch_size).curve(_steps(steps)) + self.logs.offset
+
+    @shows_progress("steps")
+    def loss_range(
+        self, optimizer: Optimizer, steps: int | ArrayLike, *, batch_size: float | None = None
+    ) -> tuple[Floats, Floats]:
+        """The band around `loss_curve`.
+
+        Args:
+            optimizer: As in `loss_curve`.
+            steps: As in `loss_curve`.
+            batch_size: As in `loss_curve`.
+
+        Returns:
+            The lowest and the highest loss to expect at each step. The highest is infinite if the
+            logs do not show that the optimizer is stable.
+        """
+        _, low, high = self._answering(optimizer, batch_size).curves(_steps(steps))
+        return low + self.logs.offset, high + self.logs.offset
 
     @shows_progress("steps")
     def predict(
@@ -141,129 +136,169 @@ class Fit(Tabular):
         *,
         target: float | None = None,
         endpoint: Endpoint = "sustained",
+        batch_size: float | None = None,
     ) -> Forecast:
-        """The steps that another optimizer needs, by default to the loss at which the log ends.
+        """The steps that another run needs, by default to the loss at which the first log ends.
 
         Args:
-            optimizer: SGD at a constant rate, with or without momentum.
+            optimizer: Any optimizer, under any schedule.
             q: The goal, as a fraction of the first logged loss. Both are measured above the floor.
             target: Instead, the goal as a loss.
             endpoint: "sustained" or "first".
+            batch_size: By default, the first run's.
 
         Returns:
-            The count and its range, or the reason why the log supports none.
+            The count and its range, or the reason why the logs support none.
         """
-        optimizer = _linear("optimizer", optimizer)
+        prospect = self._prospect(optimizer, batch_size)
         checks.choice("endpoint", endpoint, ENDPOINTS)
-        goal, weights = self._goal(q, target, endpoint), self.spectrum.weights
-        loss = goal.level(weights) + self.offset
-        fall = self.bins.loss[0] + self.offset - self.floor
-        fraction_asked = q is not None
-        q = q or (loss - self.floor) / max(fall, 1e-300)
+        aim = aim_of(self.logs, q, target, endpoint)
         blank = Forecast(
-            self.reference, optimizer, endpoint, q, loss, self.residual, notes=self.notes
+            reference=self.reference,
+            optimizer=optimizer,
+            endpoint=endpoint,
+            q=aim.q,
+            target=aim.level + self.logs.offset,
+            residual=self.residual,
+            batch_size=prospect.batch_size,
+            notes=self.notes,
         )
-        if self.refusal:
-            return replace(blank, refusal=self.refusal)
-        if unsettled := fraction_asked and self._still_falling(loss):
-            return replace(blank, refusal=unsettled)
-        last = self.bins.end
-        t0 = goal.steps(self.reference, weights)
-        if t0 > last and self.spectrum.curve[-1] > goal.level(weights):
-            # Noise can hide that the run got there just as the log ended.
-            reaching = goal.passing(self.reference, last, 1 - 1e-5)
-            if reaching is None:
-                end = self.spectrum.curve[-1] + self.offset
-                return replace(
-                    blank,
-                    refusal=f"a loss of {loss:.4g} lies beyond what the log shows, which ends at "
-                    f"{end:.4g} (q = {(end - self.floor) / fall:.4g}) at step {last:,}",
-                )
-            weights, t0 = reaching, last
-        steps = goal.steps(optimizer, weights)
-        low, high = goal.span(optimizer, steps, t0)
-        notes = (*self._caveats(optimizer), *self.notes)
-        return replace(blank, t0=t0, steps=steps, low=low, high=high, notes=notes)
-
-    def _still_falling(self, goal: float) -> str | None:
-        if self.given_floor != "fit" or self.spectrum.curve[-1] - self.floor < 0.2 * (
-            goal - self.floor
-        ):
-            return None
-        return "the log has not flattened out well below the goal, so give the floor as a number"
-
-    def _goal(self, q: float | None, target: float | None, endpoint: Endpoint) -> Goal:
-        [last] = losses_by_direction(
-            self.reference, self.spectrum.curvature, np.array([self.bins.end * 1.0])
+        if refusal := prospect.refusal or aim.refusal:
+            return replace(blank, refusal=refusal)
+        found = counted(prospect, aim)
+        if found is None:
+            return replace(blank, refusal=beyond(self.logs, aim.level))
+        return replace(
+            blank,
+            t0=reference_steps(self.logs, aim),
+            steps=found.steps,
+            low=found.low,
+            high=found.high,
+            quadratic_range=found.on_quadratic,
+            notes=(*aim.notes, *found.notes, *self.notes),
         )
-        if q is not None and target is not None:
-            raise InputError("give q, a fraction of the first loss, or target, a loss; not both")
-        if target is not None:
-            allowed = Interval(self.offset, float(self.bins.scale[0]) + self.offset, "()")
-            level = checks.number("target", target, allowed) - self.offset
-            return Goal(self.spectrum, 0 * last, level, endpoint)
-        if q is None:
-            return Goal(self.spectrum, last, 0.0, endpoint)
-        q = checks.number("q", q, FRACTION)
-        of_floor = np.zeros_like(last)
-        of_floor[0] = 1 - q if self.given_floor == "fit" else 0
-        return Goal(self.spectrum, of_floor, q * float(self.bins.loss[0]), endpoint)
 
-    def _caveats(self, optimizer: SGD) -> list[str]:
-        notes = []
-        if self.bins.windows:
-            notes.append("q is a fraction of the first logged mean, not of the loss at step 0.")
-        elif first := int(self.bins.step[0]):
-            notes.append(f"The log starts at step {first:,}, so q is a fraction of the loss there.")
-        if (edge := stability_edge(optimizer)) < stability_edge(self.reference):
-            notes.append(
-                f"It diverges if any curvature is above {edge:.4g}, which the log cannot rule out."
-            )
-        if optimizer.weight_decay != self.reference.weight_decay:
-            notes.append("The weight decay differs; this takes the optimum to be at zero weights.")
-        return notes
+    @shows_progress("steps")
+    def rank_schedules(
+        self,
+        steps: int,
+        optimizer: Optimizer | None = None,
+        *,
+        warmup: int | None = None,
+        batch_size: float | None = None,
+    ) -> ScheduleRanking:
+        """Ranks cosines, and cooldowns of each length and shape, by their final loss.
+
+        Args:
+            steps: The budget of updates.
+            optimizer: Gives the peak rate and the other settings. By default, the first run's.
+            warmup: The updates of the warm-up. By default as many as the optimizer's schedule
+                takes to reach its peak, or else the first run's.
+            batch_size: By default, the first run's.
+
+        Returns:
+            The schedules, the best first, each with its final loss and the range of that.
+
+        Raises:
+            InputError: As in `loss_curve`.
+        """
+        prospect = self._answering(self.reference if optimizer is None else optimizer, batch_size)
+        return ranking(prospect, steps, warmup)
+
+    def _prospect(self, optimizer: Optimizer, batch_size: float | None) -> Prospect:
+        check_optimizer("optimizer", optimizer)
+        logged = self.logs.first.batch_size
+        if batch_size is None:
+            return Prospect(self.logs, optimizer, logged)
+        if logged is None:
+            raise InputError("batch_size needs the logged runs' batch_size, to compare it with")
+        return Prospect(self.logs, optimizer, checks.number("batch_size", batch_size, BATCH_SIZE))
+
+    def _answering(self, optimizer: Optimizer, batch_size: float | None) -> Prospect:
+        prospect = self._prospect(optimizer, batch_size)
+        if prospect.refusal:
+            raise InputError(prospect.refusal)
+        return prospect
 
     def to_dict(self) -> dict[str, Any]:
         """The result as a dict.
 
         Returns:
-            The number of `rows` fitted; `residual`, `noise`, `floor` and `refusal`; and as lists,
-            each `curvature` in use and the `loss` that it holds at step 0.
+            The number of `rows` fitted; `residual`, `noise`, `floor` and `refusal`. For directions
+            that a log of SGD shows, the lists of each `curvature` and the `loss` that it holds at
+            step 0; otherwise these are empty, and `model` has the power law.
         """
-        used = np.flatnonzero(self.spectrum.weights)
-        return {
-            "rows": int(self.bins.rows.sum()),
+        found: dict[str, Any] = {
+            "rows": sum(len(run.losses) for run in self.logs.fitted),
             **{name: getattr(self, name) for name in ("residual", "noise", "floor", "refusal")},
-            "curvature": self.spectrum.curvature[used].tolist(),
-            "loss": self.spectrum.weights[used].tolist(),
+            **{"curvature": [], "loss": [], "model": None},
         }
+        if self.logs.directions:
+            spectrum = self.logs.directions.spectrum
+            found["curvature"] = spectrum.curvature[spectrum.weights > 0].tolist()
+            found["loss"] = spectrum.weights[spectrum.weights > 0].tolist()
+        elif not self.refusal:
+            found["model"] = self.logs.trend.summary(self.logs.offset)
+        return found
 
     def table(self) -> Table:
         found = self.to_dict()
+        whose = self.reference if len(self.runs) == 1 else f"{len(self.runs)} runs"
+        title = f"Fit to {found['rows']:,} losses of {whose}"
+        if self.refusal:
+            return Table(title, ("curvature", "initial loss"), [], [f"Refused: {self.refusal}."])
+        notes = [f"Residual {self.residual:.2%}, of which noise explains {self.noise:.2%}."]
+        if model := found["model"]:
+            rows = [(name.replace("_", " "), f"{value:.4g}") for name, value in model.items()]
+            return Table(title, ("power law", ""), rows, notes)
         merged = defaultdict[str, float](float)  # the grid is finer than is worth printing
         for curvature, loss in zip(found["curvature"], found["loss"], strict=True):
             merged[f"{curvature:.2g}" if curvature else "floor"] += loss
         rows = [(curvature, f"{loss:.4g}") for curvature, loss in merged.items()]
-        note = f"Residual {self.residual:.2%}, of which noise explains {self.noise:.2%}."
-        return Table(
-            f"Fit to {found['rows']:,} losses of {self.reference}",
-            ("curvature", "initial loss"),
-            [] if self.refusal else rows,
-            [f"Refused: {self.refusal}." if self.refusal else note],
-        )
+        return Table(title, ("curvature", "initial loss"), rows, notes)
 
 
-def _linear(name: str, optimizer: Optimizer) -> SGD:
-    check_optimizer(name, optimizer)
-    if not isinstance(optimizer, SGD) or not optimizer.linear:
-        raise InputError(
-            f"a fit needs {name} to be SGD at a constant rate, with or without momentum, "
-            f"got {optimizer}"
-        )
-    return optimizer
+def _steps(steps: int | ArrayLike) -> Floats:
+    if isinstance(steps, list | tuple | range) or np.ndim(steps) > 0:
+        return checks.integers("steps", steps, 0, LONGEST) * 1.0
+    return np.arange(checks.integer("steps", steps, 0, _LONGEST_CURVE) + 1.0)
 
 
 @shows_progress("steps")
+def fit_runs(runs: LoggedRun | Iterable[LoggedRun], *, floor: Floor = 0.0) -> Fit:
+    """Fits a noisy quadratic to runs of one model on the same data.
+
+    Args:
+        runs: Up to 100 runs, of any optimizers. Two or three with different schedules show the
+            most, since only a change of rate shows how much of the loss is noise.
+        floor: Any q is a fraction of the loss above this one; with "fit", of the loss above the
+            level at which the curve flattens out.
+
+    Returns:
+        The fit, which gives another run's loss and steps.
+
+    Raises:
+        InputError: For a bad argument, or if only some of the runs have a batch size.
+    """
+    given = tuple(islice(runs, _MOST_RUNS + 1)) if isinstance(runs, Iterable) else (runs,)
+    for run in given:
+        checks.instance("each run", run, LoggedRun, "fastequiv.LoggedRun(losses, optimizer)")
+        if run.optimizer.preconditioning:
+            raise InputError(f"a fit needs runs without a preconditioner, got {run.optimizer}")
+    if not 1 <= len(given) <= _MOST_RUNS:
+        raise InputError(f"runs must hold 1 to {_MOST_RUNS} runs, got {'more' if given else 0}")
+    if len({run.batch_size is None for run in given}) > 1:
+        raise InputError("give every run its batch_size, or none of them")
+    settled = isinstance(floor, str) and floor == "fit"
+    offset = 0.0 if settled else checks.number("floor, unless it is 'fit',", floor, FINITE)
+    for run in given:
+        if not run.losses.max() - offset > 1e-100:
+            raise InputError("no loss is above the floor: give floor, the least loss possible")
+    fit = Fit(Explanation(given, offset, settled))
+    _ = fit.residual  # the work is done now, under this call's progress bar
+    return fit
+
+
 def fit_loss_curve(
     losses: ArrayLike | LossLog,
     reference: Optimizer,
@@ -272,22 +307,20 @@ def fit_loss_curve(
     every: int = 1,
     floor: Floor = 0.0,
 ) -> Fit:
-    """Fits a quadratic to the losses of one run.
+    """`fit_runs` for one run.
 
     Args:
-        losses: The losses, or a whole log from `read_loss_log`, which brings its own steps, the
-            windows of its means and its learning rate.
-        reference: The run's optimizer: SGD at a constant rate, with or without momentum.
+        losses: The losses, or a whole log from `read_loss_log`, as for `LoggedRun`.
+        reference: The run's optimizer.
         steps: The updates done before each loss. By default 0, `every`, 2·`every` and so on.
         every: The updates between losses, or in one unit of `steps`.
-        floor: Any q is a fraction of the loss above this one; with "fit", of the loss above the
-            level at which the curve flattens out.
+        floor: As in `fit_runs`.
 
     Returns:
         The fit, whose `predict` gives another optimizer's steps.
 
     Raises:
-        InputError: For a bad argument, and for a log whose rate changes or is not the reference's.
+        InputError: For a bad argument, and for a reference whose rate is not the log's.
 
     >>> import fastequiv as fe
     >>> sgd, p = fe.SGD(lr=0.1), fe.Quadratic.from_shares([0.001, 0.5], [0.005, 0.995])
@@ -295,82 +328,5 @@ def fit_loss_curve(
     >>> fit.predict(fe.SGD(lr=0.1, momentum=0.9), q=0.01).steps
     46
     """
-    reference = _linear("reference", reference)
-    checks.number("the reference's lr", reference.lr, _RATE)
-    if reference.preconditioner:
-        raise InputError(f"a fit needs a reference without a preconditioner, got {reference}")
-    log = None
-    if isinstance(losses, LossLog):
-        if steps is not None or every != 1:
-            raise InputError("a LossLog has its own steps; give every to read_loss_log instead")
-        _check_rate(losses, reference)
-        log, steps, losses = losses, losses.steps, losses.losses
-    values = checks.numbers("losses", losses, FINITE)
-    if len(values) < _LEAST_ROWS:
-        raise InputError(f"a fit needs at least {_LEAST_ROWS} losses, got {len(values)}")
-    if not isinstance(floor, str) or floor != "fit":
-        floor = checks.number("floor, unless it is 'fit',", floor, FINITE)
-        values = values - floor
-    singles = transient(reference.momentum)
-    bins = binned(_steps(steps, every, len(values)), values, singles)
-    if log and (log.last_steps > log.first_steps).any():
-        bins = with_windows(bins, log.first_steps, log.last_steps, singles)
-    settled = floor == "fit"
-    fit = Fit(
-        reference, bins, fit_spectrum(bins, reference, settled), floor, log.notes if log else ()
-    )
-    # Steep directions would also soak up noise, or swings too long for the grid to follow, and
-    # then predict that a plainer optimizer diverges.
-    if fit.residual > 1e-3 and 0 < reference.momentum <= _STEEP_MOMENTUM and not reference.nesterov:
-        steep = replace(fit, spectrum=fit_spectrum(bins, reference, settled, steep=True))
-        sparing = 3 * steep.spectrum.directions < len(bins.loss)
-        if steep.residual < fit.residual / 2 and (sparing or fit.residual > _PLAIN_MISFIT):
-            return steep
-    return fit
-
-
-def constant_rate(log: LossLog) -> float | None:
-    """The log's learning rate, or None if it has none. One that changes is refused."""
-    rates = log.logged_rates
-    if rates is None:
-        return None
-    if rates.changes:
-        raise InputError(
-            f"a fit needs a run at a constant rate, but the rate in column {rates.column!r} "
-            f"changes, and ends at {rates.values[-1]:.4g}"
-        )
-    return float(f"{rates.values[0]:.7g}")  # as it was typed, if a logger kept single precision
-
-
-def _check_rate(log: LossLog, reference: SGD) -> None:
-    rate = constant_rate(log)
-    if rate is not None and abs(rate - reference.lr) > _PRINTED_RATE * reference.lr:
-        raise InputError(
-            f"the reference's lr must be the log's own rate, {rate:g}, got {reference.lr:g}"
-        )
-
-
-def _steps(steps: ArrayLike | None, every: int, rows: int) -> Integers:
-    every = checks.integer("every", every, 1, LAST_STEP // rows)
-    if steps is None:
-        return np.arange(rows) * every
-    counts = checks.integers("steps", steps, 0, LAST_STEP // every) * every
-    if len(counts) != rows:
-        raise InputError(f"steps has {len(counts):,} values and losses has {rows:,}")
-    if (back := np.flatnonzero(counts[1:] <= counts[:-1])).size:
-        before, after = counts[back[0] : back[0] + 2] // every
-        raise InputError(f"steps must rise, but {after:,} follows {before:,}")
-    return counts
-
-
-def fitted_problem(
-    problem: Quadratic, reference: Optimizer, t0: int, batch_size: float | None
-) -> Quadratic | None:
-    """The problem fitted to the reference's loss curve up to t0, or None if the fit refuses. It
-    is only asked about the loss that the reference reached there."""
-    try:
-        steps = landmarks(t0, transient(_linear("reference", reference).momentum))
-        losses = loss_curve(problem, reference, steps, batch_size=batch_size)
-        return fit_loss_curve(losses, reference, steps=steps).problem.known_down_to(0)
-    except InputError:
-        return None
+    check_optimizer("reference", reference)
+    return fit_runs(LoggedRun(losses, reference, steps, every=every), floor=floor)

@@ -1,34 +1,20 @@
-"""Another optimizer's steps on the spectra that a log allows."""
+"""The answer to how many steps another run needs."""
 
-from collections.abc import Iterator
 from dataclasses import dataclass
 from typing import Any
 
-import numpy as np
-
-from fastequiv.checks import Floats
-from fastequiv.counts import LAST_STEP, NEVER, Steps
+from fastequiv.counts import NEVER, Steps
 from fastequiv.display import Table, Tabular, count
 from fastequiv.endpoints import Endpoint
-from fastequiv.measure import steps_to
-from fastequiv.optimizers import SGD
-from fastequiv.predictors.fit.bands import losses_by_direction
-from fastequiv.predictors.fit.bins import transient
-from fastequiv.predictors.fit.spectrum import SpectrumFit
-from fastequiv.predictors.response import stability_edge
-from fastequiv.problems import Quadratic
-
-_OFFSETS = 0.001 * 1.4 ** np.arange(27)  # in log steps, up to a factor of 500
-_MANY = 25  # directions
-_PATIENCE = 3  # refuted steps in a row that end a scan
+from fastequiv.optimizers import Optimizer
 
 
 @dataclass(frozen=True, repr=False)
 class Forecast(Tabular):
-    """A step count with the range that the log allows, or the `refusal` that says why not.
+    """A step count with its range, or the `refusal` that says why there is none.
 
     Attributes:
-        reference: The optimizer that wrote the log.
+        reference: The optimizer that wrote the first log.
         optimizer: The optimizer that was predicted for.
         endpoint: What the counts count to: "sustained" or "first".
         q: The goal, as a fraction of the first logged loss. Both are measured above the floor.
@@ -36,14 +22,18 @@ class Forecast(Tabular):
         residual: The root mean square of the fit's relative errors.
         t0: The reference's steps to the goal, on the fitted curve.
         steps: The other optimizer's steps, or `NEVER`. All four counts are None after a refusal.
-        low: The fewest steps on any spectrum that the log allows.
-        high: The most; `NEVER` if the log sets no upper limit.
-        refusal: Why there is no prediction, or None.
+        low: The fewest steps to expect. The range covers the logs' noise, what they leave open,
+            and the model's own error.
+        high: The most; `NEVER` if the logs set no upper limit.
+        refusal: Why there is no prediction, and the run that would settle it; or None.
         notes: What else bears on the prediction, a sentence each.
+        batch_size: The batch size that was predicted for, or None if the logs have none.
+        quadratic_range: The narrower range that holds if the loss is an exact quadratic. It is
+            None unless SGD's count comes from the directions in a log of SGD.
     """
 
-    reference: SGD
-    optimizer: SGD
+    reference: Optimizer
+    optimizer: Optimizer
     endpoint: Endpoint
     q: float
     target: float
@@ -54,15 +44,13 @@ class Forecast(Tabular):
     high: Steps | None = None
     refusal: str | None = None
     notes: tuple[str, ...] = ()
+    batch_size: float | None = None
+    quadratic_range: tuple[Steps, Steps] | None = None
 
     @property
     def span(self) -> str:
         """The range in words; empty after a refusal."""
-        if self.steps is None:
-            return ""
-        if self.low == NEVER:
-            return "never"
-        return count(self.low) + (" or more" if self.high == NEVER else f" to {count(self.high)}")
+        return "" if self.steps is None else _in_words(self.low, self.high)
 
     def to_dict(self) -> dict[str, Any]:
         """The result as a dict.
@@ -74,80 +62,20 @@ class Forecast(Tabular):
 
     def table(self) -> Table:
         rows = [("reference (t0)", count(self.t0), ""), ("predicted", count(self.steps), self.span)]
+        batch = "" if self.batch_size is None else f" at batch size {self.batch_size:,g}"
         title = (
-            f"{self.optimizer} against {self.reference}, "
+            f"{self.optimizer}{batch} against {self.reference}, "
             f"to a loss of {self.target:.4g}, q = {self.q:.4g} ({self.endpoint})"
         )
-        judgement = f"No prediction: {self.refusal}." if self.refusal else None
-        usual = f"Residual {self.residual:.2%}. The range holds if the loss is a quadratic."
-        notes = [judgement or usual, *self.notes]
-        return Table(title, ("", "steps", "range"), rows, notes)
+        judgement = f"Residual {self.residual:.2%}."
+        if self.refusal:
+            judgement = f"No prediction: {self.refusal}."
+        elif self.quadratic_range:
+            judgement += f" On an exact quadratic the range is {_in_words(*self.quadratic_range)}."
+        return Table(title, ("", "steps", "range"), rows, [judgement, *self.notes])
 
 
-@dataclass(frozen=True)
-class Goal:
-    """The loss to reach, `row @ weights + constant`: it may rest on a fitted floor or end."""
-
-    spectrum: SpectrumFit
-    row: Floats
-    constant: float
-    endpoint: Endpoint
-
-    def level(self, weights: Floats) -> float:
-        return float(self.row @ weights) + self.constant
-
-    def steps(self, optimizer: SGD, weights: Floats) -> Steps:
-        used = np.flatnonzero(weights[1:]) + 1
-        above_floor, moving = self.level(weights) - weights[0], weights[used].sum()
-        if above_floor >= moving:
-            return 0
-        if above_floor <= 1e-200 * moving:
-            return NEVER
-        problem = Quadratic.from_shares(self.spectrum.curvature[used], weights[used] / moving)
-        run = steps_to(problem, optimizer, above_floor / moving, sustained=self.endpoint != "first")
-        found: int | None = getattr(run, self.endpoint)
-        return NEVER if found is None else found
-
-    def passing(self, optimizer: SGD, step: float, factor: float = 1.0) -> Floats | None:
-        """Plausible weights on which the loss at this step is the goal times `factor`."""
-        [losses] = losses_by_direction(optimizer, self.spectrum.curvature, np.array([step]))
-        row, value = losses - factor * self.row, factor * self.constant
-        return self.spectrum.pinned(row, value, max(stability_edge(optimizer), 1e-300))
-
-    def span(self, optimizer: SGD, estimate: Steps, anchor: float) -> tuple[Steps, Steps]:
-        """The fewest and most steps over plausible spectra. Each is the best one whose loss is
-        just under the goal at an earlier step than the estimate, or just over it at a later one."""
-        finite = estimate < NEVER
-        found = [estimate]
-        if not finite:  # perhaps only for a trace of loss that the log can do without
-            stable = self.spectrum.pinned(0 * self.row, 0, max(stability_edge(optimizer), 1e-300))
-            found += [] if stable is None else [self.steps(optimizer, stable)]
-        centre = max(min(found) if min(found) < NEVER else anchor, 1)
-        for side in (-1, 1):
-            found += self._scan(optimizer, centre, side, finite)
-        return min(found), max(found)
-
-    def _scan(self, optimizer: SGD, centre: float, side: int, finite: bool) -> Iterator[Steps]:
-        steps = np.unique(np.round(centre * np.exp(side * _OFFSETS)).clip(1, LAST_STEP))[::side]
-        # Among oscillations a step can be refuted and a further one plausible.
-        swings = transient(optimizer.momentum) * (centre < transient(optimizer.momentum)) / 2
-        # A spectrum of many directions is slow to pin, so the scan leaps where it can.
-        leap = min(1 + self.spectrum.directions // _MANY, _PATIENCE + 1)
-        start, patience = 0, _PATIENCE
-        while leap > 1 and start + leap < len(steps):
-            weights = self.passing(optimizer, steps[start + leap], 1 + side * 1e-5)
-            if weights is None:
-                break
-            yield self.steps(optimizer, weights)
-            start += leap
-        for index, step in enumerate(steps[start + (start > 0) :].tolist()):
-            if patience <= 0 and (step > swings or index % leap):
-                continue
-            weights = self.passing(optimizer, step, 1 + side * 1e-5)
-            if weights is not None:
-                yield self.steps(optimizer, weights)
-            elif patience == _PATIENCE and finite:  # the steps short of this one were not tried
-                yield int(step if side > 0 else min(step + 1, centre))
-            patience = patience - 1 if weights is None else _PATIENCE
-        if side > 0 and patience == _PATIENCE:
-            yield NEVER
+def _in_words(low: Steps | None, high: Steps | None) -> str:
+    if low == NEVER:
+        return "never"
+    return count(low) + (" or more" if high == NEVER else f" to {count(high)}")

@@ -3,20 +3,22 @@
 import math
 from dataclasses import dataclass
 
+from fastequiv.counts import NEVER, Steps
 from fastequiv.optimizers import SGD, Optimizer
 from fastequiv.optimizers.adam import AdamLike
 from fastequiv.predictors.response import stability_edge
 
 # In the logarithm of a step count: what a run may gain and lose on the model. The first pair is
 # for the same settings; the others are for each doubling, and add up in squares.
-_SAME = (0.07, 0.07)
-_HIGHER_RATE = (0.08, 0.2)
-_LOWER_RATE = (0.3, 0.08)
-_LARGER_BATCH = (0.2, 0.08)
-_SMALLER_BATCH = (0.08, 0.25)
-_MEMORY = (0.08, 0.06)  # of momentum, or of an adaptive optimizer's averages
+_SAME = (0.05, 0.05)
+_HIGHER_RATE = (0.05, 0.17)
+_LOWER_RATE = (0.18, 0.05)
+_LARGER_BATCH = (0.15, 0.05)
+_SMALLER_BATCH = (0.05, 0.2)
+_MEMORY = (0.04, 0.04)  # of momentum, or of an adaptive optimizer's averages
 _DECAY = (0.5, 0.5)  # for each e-fold by which it shrinks the weights, more or less, in a log
 _OTHER_RULE = (1.2, 1.2)
+_START_UP = 2.5  # a first overshoot may win or lose this many times momentum's memory
 
 SAFE_RISE = 2.05  # a run that was stable shows as much for this factor on its rate
 
@@ -25,15 +27,19 @@ SAFE_RISE = 2.05  # a run that was stable shows as much for this factor on its r
 class Settings:
     optimizer: Optimizer
     peak: float  # the highest rate under its schedule
-    batch: float  # over the first log's
+    batch: float
+
+    @property
+    def memory(self) -> float:
+        """The steps over which a built-in optimizer's `momentum` adds up gradients."""
+        momentum = self.optimizer.settings.get("momentum", 0.0) if self.optimizer.rule else 0.0
+        return 1 / (1 - momentum)
 
     @property
     def rate(self) -> float:
         """With momentum's gain, so that it compares among optimizers of one `rule`."""
-        settings = self.optimizer.settings
-        momentum = settings.get("momentum", 0.0) if self.optimizer.rule else 0.0
         gain = self.optimizer.gain if isinstance(self.optimizer, SGD) else 1.0
-        return max(self.peak * gain / (1 - momentum), 1e-300)
+        return max(self.peak * gain * self.memory, 1e-300)
 
     @property
     def rule(self) -> str:
@@ -46,24 +52,34 @@ class Margins:
 
     fewer: float
     more: float
+    start_up: float  # steps that it may gain or lose besides
+
+    def around(self, low: Steps, high: Steps) -> tuple[Steps, Steps]:
+        """A range with all of them added."""
+        if low < NEVER:
+            gain = math.hypot(low * -math.expm1(-self.fewer), self.start_up)
+            low = max(math.floor(low - gain), min(low, 1))
+        if 0 < high < NEVER:
+            high = math.ceil(high + math.hypot(high * math.expm1(self.more), self.start_up))
+        return low, high
 
 
-def margins(logged: Settings, asked: Settings, steps: float) -> Margins:
-    """From one log, which has that many steps."""
+def margins(logged: Settings, asked: Settings, steps: float, noisy: bool) -> Margins:
+    """From one log, which has that many steps. Without noise, momentum matters only at first."""
     same_rule = logged.rule == asked.rule
-    rate = math.log2(asked.rate / logged.rate) if same_rule else 0.0
+    rate = math.log2(asked.rate / logged.rate if noisy else asked.peak / logged.peak)
     batch = math.log2(asked.batch / logged.batch)
     decays = [one.optimizer.settings.get("weight_decay", 0.0) for one in (logged, asked)]
-    terms = [
-        (1.0, _SAME),
-        (abs(rate), _HIGHER_RATE if rate > 0 else _LOWER_RATE),
-        (abs(batch), _LARGER_BATCH if batch > 0 else _SMALLER_BATCH),
-        (_memories_apart(logged.optimizer, asked.optimizer) if same_rule else 0.0, _MEMORY),
-        (min(abs(decays[0] - decays[1]) * logged.rate * steps, 5) if same_rule else 0.0, _DECAY),
-        (float(not same_rule), _OTHER_RULE),
-    ]
+    terms = [(float(noisy), _SAME), (abs(batch), _LARGER_BATCH if batch > 0 else _SMALLER_BATCH)]
+    if same_rule:
+        terms.append((abs(rate), _HIGHER_RATE if rate > 0 else _LOWER_RATE))
+        terms.append((min(abs(decays[0] - decays[1]) * logged.rate * steps, 5), _DECAY))
+    else:
+        terms.append((1.0, _OTHER_RULE))
+    if same_rule and (noisy or not logged.optimizer.linear_rule):
+        terms.append((_memories_apart(logged.optimizer, asked.optimizer), _MEMORY))
     fewer, more = (math.hypot(*(size * pair[side] for size, pair in terms)) for side in (0, 1))
-    return Margins(fewer, more)
+    return Margins(min(fewer, 20), min(more, 20), _START_UP * abs(asked.memory - logged.memory))
 
 
 def _memories_apart(one: Optimizer, other: Optimizer) -> float:

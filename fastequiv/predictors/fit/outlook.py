@@ -3,7 +3,6 @@
 import math
 from collections.abc import Callable
 from dataclasses import dataclass
-from functools import cached_property
 
 import numpy as np
 
@@ -13,9 +12,14 @@ from fastequiv.endpoints import Endpoint
 from fastequiv.predictors.fit.margins import Margins
 from fastequiv.predictors.fit.model import Course
 from fastequiv.predictors.fit.trend import Trend
-from fastequiv.predictors.search import least
 
-K = dict(far=.25, run=1e-3, z=1.5, seen=.1, tuned=.06, kappa=4., mis=1., dense=1., mp=1)
+_FAR = 0.25  # the error in the clock's logarithm, for each e-fold outside the logs
+_SAME_RUN = 1e-3  # the part of the loss by which two runs with the same settings differ
+_DEVIATIONS = 1.5
+_MEASURED_NOISE = 0.1  # the relative error of a noise part that the logs show
+# Noise that they do not show may be this part of the loss: in a long run, and in minibatches' logs.
+_TUNED_NOISE, _HIDDEN_NOISE = 0.08, 0.05
+_NOISE_PER_ERROR = 20.0  # otherwise the scatter is the weights' own, and so a sign of their noise
 
 
 @dataclass(frozen=True)
@@ -39,7 +43,9 @@ class Outlook:
     def steps_to(self, curve: Callable[[Floats], Floats], goal: float, endpoint: Endpoint) -> Steps:
         """On one of the three curves, as far as the course goes."""
         knots = self.course.knots
-        above = np.append(True, curve(knots) > goal)
+        losses = curve(knots)
+        losses[: losses.argmax()] = losses.max()  # before a log begins, the noise builds up
+        above = np.append(True, losses > goal)
         if above.all() or (above[-1] and endpoint == "sustained"):
             return NEVER
         reached = int(above.argmin() - 1 if endpoint == "first" else np.flatnonzero(above)[-1])
@@ -51,10 +57,10 @@ class Outlook:
     def _edge(self, steps: Floats, side: int, margin: float) -> Floats:
         trend, clock = self.trend, self.course.clock_at(steps)
         outside = self._outside(clock)
-        behind = side * np.hypot(margin, K['far'] * outside)
+        behind = side * np.hypot(margin, _FAR * outside)
         loss = trend.loss(clock * np.exp(-behind), trend.noise_part(self.course, steps))
-        scatter = K['z'] * trend.bend.error_at(clock)
-        error = np.hypot(np.hypot(scatter, K['run']), K['mis'] * trend.misfit * outside)
+        scatter = _DEVIATIONS * trend.bend.error_at(clock)
+        error = np.hypot(np.hypot(scatter, _SAME_RUN), trend.misfit * outside)
         error = np.hypot(error, self._noise_error(steps, clock, loss, side))
         return loss * np.exp(side * error.clip(max=20))  # type: ignore[no-any-return]
 
@@ -74,8 +80,11 @@ class Outlook:
         gap = np.take_along_axis(gaps, np.abs(gaps).argmin(axis=0)[None], axis=0)[0]
         fitted = trend.weights[2:].sum() * trend.bend.at(clock) / loss
         if trend.evidence.shows_noise:
-            return K['seen'] * fitted * np.abs(gap)  # type: ignore[no-any-return]
-        # The logs may have no noise at all, or as much as their scatter and their length suggest.
-        tuned = K['tuned'] * trend.evidence.maturity**K['mp'] * trend.evidence.noisy
-        most = np.hypot(tuned, (K['dense'] if trend.evidence.every_step else K['kappa']) * trend.bend.error_at(clock))
-        return np.log1p(np.where(side * gap > 0, most / (self.course.heat_at(steps) - gap + 1e-2), fitted) * np.abs(gap))
+            return _MEASURED_NOISE * fitted * np.abs(gap)  # type: ignore[no-any-return]
+        # The logs may have no noise at all, or as much as their length and their scatter suggest.
+        evidence = trend.evidence
+        sampled = all(log.of_minibatches for log in evidence.logs)
+        shown = _HIDDEN_NOISE if sampled else _NOISE_PER_ERROR * trend.bend.error_at(clock)
+        most = np.hypot(_TUNED_NOISE * evidence.maturity, shown) * evidence.noisy
+        logged_heat = self.course.heat_at(steps) - gap
+        return np.log1p(np.where(side * gap > 0, most / (logged_heat + 0.01), fitted) * np.abs(gap))

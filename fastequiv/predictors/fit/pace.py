@@ -6,6 +6,7 @@ import numpy as np
 
 from fastequiv.checks import Floats, InputError, Integers
 from fastequiv.optimizers import Optimizer
+from fastequiv.optimizers.base import RATE
 from fastequiv.predictors.clocks.catalogue import Coordinates, startup_clock
 from fastequiv.predictors.clocks.reaching import Undecided
 from fastequiv.schedules import Schedule
@@ -31,7 +32,6 @@ class Pace:
     normalised: bool  # whether a step's length hardly depends on the gradient's size
     decay: float  # decoupled
     averaged: float  # the steps by which `ema` lags
-    peak: float  # the highest `lr`, schedule included
 
     @property
     def lengths(self) -> Floats:
@@ -50,21 +50,43 @@ class Pace:
 def pace_of(optimizer: Optimizer, horizon: int, grad: float | None) -> Pace:
     """Without `grad`, the gradient is taken to be far above `eps`."""
     schedule, settings, size = optimizer.rate_schedule, optimizer.settings, grad or 1.0
-    changes, top = (np.zeros(0, np.int64), 1.0) if schedule is None else _changes(schedule, horizon)
+    changes = np.zeros(0, np.int64) if schedule is None else _changes(schedule, horizon)
     knots = _knots(changes, horizon, open_ended=schedule is not None and schedule.end is None)
-    # Decay turns a clock back, since the clock's gradient is constant. Here it sets the size.
-    bare = optimizer.replace(**{name: 0.0 for name in ("weight_decay", "ema") if name in settings})
-    normalised = not optimizer.linear_rule and _is_normalised(bare, size)
-    moves = np.diff(_clock(bare, knots, size)).clip(0) * (size if normalised else 1)
+    normalised = is_normalised(optimizer, grad)
+    moves = np.diff(_clock(optimizer, knots, size)).clip(0) * (size if normalised else 1)
     decays_apart = optimizer.rule is None or not optimizer.decays_in_gradient
     decay = settings.get("weight_decay", 0.0) if decays_apart else 0.0
     averaged = optimizer.ema / (1 - optimizer.ema)
-    return Pace(knots, moves, normalised, decay, averaged, settings["lr"] * top)
+    return Pace(knots, moves, normalised, decay, averaged)
 
 
-def _is_normalised(optimizer: Optimizer, size: float) -> bool:
-    steady, steps = optimizer.replace(schedule=None), np.array([100])
+def is_normalised(optimizer: Optimizer, grad: float | None) -> bool:
+    """Whether the length of its steps hardly depends on the gradient's size."""
+    if optimizer.linear_rule:
+        return False
+    steady, steps, size = optimizer.replace(schedule=None), np.array([100]), grad or 1.0
     return bool(_clock(steady, steps, size / 2) > 1.5 * _clock(steady, steps, size))
+
+
+def peak_rate(optimizer: Optimizer, horizon: int) -> float:
+    """A user's function is only followed up to the horizon."""
+    lr, schedule = optimizer.settings["lr"], optimizer.rate_schedule
+    top = 1.0 if schedule is None else float(sampled(schedule, horizon)[0].max())
+    return max(lr * top, RATE.low)
+
+
+def sampled(schedule: Schedule, horizon: int) -> tuple[Floats, int]:
+    """A million factors at most, up to its end or else the horizon, and the steps between them."""
+    end = max(horizon - 1, 0) if schedule.end is None else schedule.end
+    if end > LONGEST_SCHEDULE:
+        raise InputError(
+            f"a forecast follows a schedule for at most {LONGEST_SCHEDULE:,} steps, "
+            f"and {schedule} would need {end:,}"
+        )
+    stride = end // _SCANNED + 1
+    block = stride * (1 << 14)
+    blocks = (schedule.factors(at, min(at + block, end + 1)) for at in range(0, end + 1, block))
+    return np.concatenate([factors[::stride].copy() for factors in blocks]), stride
 
 
 def recurrence(keep: Floats, add: Floats, start: float = 0.0) -> Floats:
@@ -81,7 +103,10 @@ def recurrence(keep: Floats, add: Floats, start: float = 0.0) -> Floats:
 
 
 def _clock(optimizer: Optimizer, steps: Integers, size: float) -> Floats:
-    clock = startup_clock(optimizer, lambda: Coordinates(np.array([size])))
+    """Decay would turn it back, since a clock's gradient is constant; so would it be clipped."""
+    settings = optimizer.settings
+    bare = {name: 0.0 for name in ("weight_decay", "ema") if settings.get(name)}
+    clock = startup_clock(optimizer.replace(**bare), lambda: Coordinates(np.array([size])))
     try:
         return np.array([clock.at(step)[0] for step in steps.tolist()], np.float64)
     except Undecided as reason:
@@ -97,22 +122,12 @@ def _knots(changes: Integers, horizon: int, open_ended: bool) -> Integers:
     return knots[: max(np.searchsorted(knots, horizon), 1) + 1]
 
 
-def _changes(schedule: Schedule, horizon: int) -> tuple[Integers, float]:
-    """The steps at which to cut a schedule, and its highest factor."""
-    end = max(horizon - 1, 0) if schedule.end is None else schedule.end
-    if end > LONGEST_SCHEDULE:
-        raise InputError(
-            f"a forecast follows a schedule for at most {LONGEST_SCHEDULE:,} steps, "
-            f"and {schedule} would need {end:,}"
-        )
-    stride = end // _SCANNED + 1
-    begins = range(0, end + 1, stride * 4096)
-    factors = np.concatenate(
-        [schedule.factors(at, min(at + stride * 4096, end + 1))[::stride] for at in begins]
-    )
+def _changes(schedule: Schedule, horizon: int) -> Integers:
+    """The steps at which to cut a schedule."""
+    factors, stride = sampled(schedule, horizon)
     changes = np.abs(np.diff(np.log(factors + _LOW_RATE * factors.max() + 1e-300)))
     changes /= max(_RATE_CHANGE, changes.sum() / _MOST_CHANGES)
     cuts = np.flatnonzero(np.diff(np.floor(np.cumsum(changes)), prepend=0)) + 1
     jumps = np.flatnonzero(changes > _JUMP)[-_MOST_JUMPS:] + 1
     after = (stride * jumps[:, None] + _AFTER_JUMP).ravel()
-    return np.concatenate([stride * cuts, after, [end]]), float(factors.max())
+    return np.concatenate([stride * cuts, after, [schedule.end or 0]])

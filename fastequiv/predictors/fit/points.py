@@ -1,6 +1,7 @@
 """A run's losses, averaged over each span of its pace."""
 
 from dataclasses import dataclass
+from functools import cached_property
 
 import numpy as np
 
@@ -24,6 +25,12 @@ class Points:
     level: Floats  # the loss without its ups and downs, and above 0
 
     @property
+    def of_minibatches(self) -> bool:
+        """Whether each update has a loss, or is part of a mean."""
+        steps = self.run.steps
+        return self.run.has_means or bool(len(steps) > 0.9 * (steps[-1] - steps[0]))
+
+    @cached_property
     def step(self) -> Floats:
         return self.samples.mean(axis=1)  # type: ignore[no-any-return]
 
@@ -38,7 +45,7 @@ def points_of(run: LoggedRun, offset: float, grad: float | None) -> Points:
     rows = np.diff(starts, append=kept).astype(np.float64)
     step, loss = (np.add.reduceat(values, starts) / rows for values in (steps, losses))
     samples = step[:, None]
-    if run.log and (run.log.last_steps > run.log.first_steps).any():
+    if run.log and run.has_means:
         first = run.log.first_steps[starts]
         last = run.log.last_steps[starts + rows.astype(np.int64) - 1]
         samples = first[:, None] + (last - first)[:, None] * _WINDOW_SAMPLES
@@ -53,6 +60,11 @@ def blew_up(run: LoggedRun, offset: float = 0.0) -> bool:
         return True
     early = run.losses[: len(run.losses) // 20 + 1].max() - offset
     return bool(run.losses[-1] - offset > _BLOWN_UP * abs(early))
+
+
+def falls(run: LoggedRun) -> bool:
+    early = len(run.losses) // 20 + 1
+    return bool(run.losses[early:].min() < run.losses[:early].max())
 
 
 def falling(values: Floats, weights: Floats) -> Floats:

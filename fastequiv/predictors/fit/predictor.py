@@ -7,6 +7,8 @@ from fastequiv.checks import Floats, InputError, Integers
 from fastequiv.counts import ABSENT, Steps
 from fastequiv.engine import Batch, RunOptions, problem_batch_for
 from fastequiv.grouping import alike
+from fastequiv.measure import loss_curve
+from fastequiv.optimizers import Optimizer
 from fastequiv.predictors.protocol import SolvingPredictor, solved
 from fastequiv.predictors.questions import Questions
 from fastequiv.problems import Quadratic
@@ -40,8 +42,6 @@ class FitPredictor(SolvingPredictor):
 
 def _from_problem(questions: Questions, problem: Quadratic) -> Integers | int:
     """For questions about one run of the reference."""
-    from fastequiv.predictors.fit.fit import fitted_problem
-
     batch_size = None if questions.batch_sizes is None else float(questions.batch_sizes[0])
     fitted = fitted_problem(problem, questions.reference.at(0), int(questions.t0[0]), batch_size)
     if fitted is None:
@@ -51,6 +51,24 @@ def _from_problem(questions: Questions, problem: Quadratic) -> Integers | int:
     options = RunOptions(sustained=questions.endpoint == "sustained")
     batch = Batch(problem_batch_for(fitted, like), like, options, questions.q, None, settings)
     return solved(batch, questions.endpoint)
+
+
+def fitted_problem(
+    problem: Quadratic, reference: Optimizer, t0: int, batch_size: float | None
+) -> Quadratic | None:
+    """The problem fitted to the reference's loss curve up to t0, or None if no quadratic fits. It
+    is only asked about the loss that the reference reached there."""
+    from fastequiv.predictors.fit.bins import landmarks, transient
+    from fastequiv.predictors.fit.directions import resolved
+    from fastequiv.predictors.fit.runs import LoggedRun
+
+    try:
+        steps = landmarks(t0, transient(reference.settings["momentum"]))
+        losses = loss_curve(problem, reference, steps, batch_size=batch_size)
+        found = resolved(LoggedRun(losses, reference, steps), 0.0, settled=False)
+        return None if found.misfit or reference.preconditioning else found.problem.known_down_to(0)
+    except InputError:
+        return None
 
 
 def _from_losses(questions: Questions, index: int, losses: Floats) -> Steps | None:

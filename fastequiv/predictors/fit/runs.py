@@ -1,6 +1,7 @@
 """A real run: its logged losses, and the settings that it was trained with."""
 
 from dataclasses import dataclass
+from functools import cached_property
 
 import numpy as np
 from numpy.typing import ArrayLike
@@ -10,6 +11,7 @@ from fastequiv.checks import FINITE, Floats, InputError, Integers, Interval
 from fastequiv.counts import LAST_STEP
 from fastequiv.loss_log import LossLog
 from fastequiv.optimizers import Optimizer, check_optimizer
+from fastequiv.predictors.fit.pace import peak_rate
 from fastequiv.predictors.fit.rates import with_logged_rates
 from fastequiv.predictors.gradient import gradient_size
 
@@ -92,11 +94,15 @@ class LoggedRun:
         """The last step that the losses cover."""
         return int((self.log.last_steps if self.log else self.steps)[-1])
 
-    @property
-    def covers_every_step(self) -> bool:
-        """Whether each update has a loss, or is part of a mean."""
-        windows = self.log is not None and (self.log.last_steps > self.log.first_steps).any()
-        return bool(windows) or len(self.steps) > 0.9 * (self.steps[-1] - self.steps[0])
+    @cached_property
+    def has_means(self) -> bool:
+        """Whether its losses are means over windows of steps."""
+        return self.log is not None and bool((self.log.last_steps > self.log.first_steps).any())
+
+    @cached_property
+    def peak_rate(self) -> float:
+        """The highest rate under its schedule."""
+        return peak_rate(self.optimizer, self.end)
 
     @property
     def notes(self) -> tuple[str, ...]:

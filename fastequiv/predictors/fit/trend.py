@@ -61,11 +61,6 @@ class Evidence:
         return float(np.log(before / after) / np.log(0.95 / 0.5))
 
     @property
-    def every_step(self) -> bool:
-        """Whether the losses cover every update, so that they are those of minibatches."""
-        return all(log.run.covers_every_step for log in self.logs)
-
-    @property
     def maturity(self) -> float:
         """From 0 to 1. A long run is mostly a large network at a tuned rate, where noise rules."""
         return min(self.length / _LONG_RUN, 1.0)
@@ -118,7 +113,29 @@ class Trend:
     @cached_property
     def bend(self) -> Bend:
         loss, rows = self.evidence.joined("loss"), self.evidence.joined("rows")
-        return bend_of(self.clock, loss, rows, self.curve, self.noise, scatter(self.evidence.logs[0].run.losses))
+        rough = max(scatter(log.run.losses) for log in self.evidence.logs)
+        return bend_of(self.clock, loss, rows, self.curve, self.noise, rough)
+
+    @property
+    def residual(self) -> float:
+        """The root mean square of the model's relative errors, weighted as in the fit."""
+        errors = (self.curve - self.evidence.joined("loss")) / self.evidence.joined("level")
+        return float(np.sqrt(self.evidence.weights @ errors**2))
+
+    @property
+    def scatter(self) -> float:
+        """The part of the residual that averages out."""
+        return float(np.sqrt(max(self.residual**2 - self.misfit**2, 0)))
+
+    def summary(self, offset: float) -> dict[str, float]:
+        """Its parts are those where the logs' clock ends, at their mean rate."""
+        return {
+            "floor": float(self.weights[0]) + offset,
+            "mean_part": float(self.weights[1]),
+            "exponent": float(np.exp(self.shape.log_exponent)),
+            "noise_part": float(self.weights[2:].sum()),
+            "noise_exponent": float(self.shape.power),
+        }
 
     @cached_property
     def misfit(self) -> float:

@@ -1,0 +1,112 @@
+"""One optimizer, at one batch size, on the quadratic that explains some logs."""
+
+import math
+from dataclasses import dataclass
+from functools import cached_property
+
+import numpy as np
+
+from fastequiv.checks import Floats
+from fastequiv.optimizers import SGD, Optimizer
+from fastequiv.predictors.fit.directions import Directions
+from fastequiv.predictors.fit.explanation import Explanation
+from fastequiv.predictors.fit.margins import SAFE_RISE, Margins, Settings, boldness, margins
+from fastequiv.predictors.fit.outlook import Outlook
+from fastequiv.predictors.fit.pace import is_normalised, pace_of, peak_rate
+from fastequiv.predictors.fit.runs import LoggedRun
+
+
+@dataclass(frozen=True)
+class Prospect:
+    logs: Explanation
+    optimizer: Optimizer
+    batch_size: float | None
+
+    @cached_property
+    def directions(self) -> Directions | None:
+        """Those of the logs, if they serve this question. They know nothing of noise."""
+        is_linear = isinstance(self.optimizer, SGD) and self.optimizer.linear
+        same_batch = self.batch_size == self.logs.first.batch_size or not self.logs.noisy
+        return self.logs.directions if is_linear and same_batch else None
+
+    @cached_property
+    def refusal(self) -> str | None:
+        """Why the logs cannot bear on this optimizer."""
+        logs, optimizer = self.logs, self.optimizer
+        if not logs.fitted:
+            return "the loss does not fall; log a run at a lower rate, or a longer one"
+        if self.directions:
+            return None
+        if optimizer.preconditioning:
+            return "a preconditioner needs the curvatures, which only SGD at a constant rate shows"
+        kinds = {is_normalised(run.optimizer, logs.grad) for run in logs.fitted}
+        if logs.grad is None and is_normalised(optimizer, None) not in kinds:
+            return (
+                f"{optimizer.name}'s rate does not convert to {logs.first.optimizer.name}'s "
+                "without the gradient's size; give the logged run's grad_norm and parameters, or "
+                f"add a short run of {optimizer.name}"
+            )
+        return None
+
+    def outlook(self, horizon: int) -> Outlook:
+        pace = pace_of(self.optimizer, horizon, self.logs.grad)
+        return Outlook(self.logs.trend, self.logs.trend.course(pace, self.batch_size), self.margins)
+
+    def curve(self, steps: Floats) -> Floats:
+        return self._curve(self.outlook(int(steps.max())), steps)
+
+    def curves(self, steps: Floats) -> tuple[Floats, Floats, Floats]:
+        """The loss, and the lower and upper edges of its band."""
+        outlook = self.outlook(int(steps.max()))
+        losses = self._curve(outlook, steps)
+        exactness = losses / (outlook.curve(steps) + 1e-300)
+        high = np.full(len(steps), np.inf) if self.danger else outlook.high(steps) * exactness
+        return losses, outlook.low(steps) * exactness, high
+
+    def _curve(self, outlook: Outlook, steps: Floats) -> Floats:
+        losses = outlook.curve(steps)
+        if self.directions:
+            assert isinstance(self.optimizer, SGD)
+            exact = self.directions.curve(self.optimizer, steps)
+            # Past the logs the directions show only whether it diverges.
+            stands = (outlook.course.clock_at(steps) <= 1) | (exact > self.logs.lowest * 2)
+            losses = np.where(stands, exact, losses)
+        return losses
+
+    @cached_property
+    def margins(self) -> Margins:
+        """From the nearest log."""
+        logs = self.logs
+        each = (
+            margins(self._logged(run), self.settings, run.end, logs.noisy) for run in logs.fitted
+        )
+        return min(each, key=lambda one: one.fewer + one.more)
+
+    @cached_property
+    def danger(self) -> str | None:
+        """Why nothing bounds its loss from above, or None."""
+        if failed := self.milder_failures:
+            return f"No upper end: {failed[0].optimizer} is no bolder, and its run failed."
+        if self.logs.stable:
+            rise = min(map(self._boldness, self.logs.stable))
+        else:  # half the rate of a run that failed is the most to hope for
+            rise = min(map(self._boldness, self.logs.failed)) * SAFE_RISE**2
+        if rise <= SAFE_RISE:
+            return None
+        return "No upper end: the logs do not show that it is stable. A short run of it would."
+
+    @cached_property
+    def milder_failures(self) -> list[LoggedRun]:
+        """The runs that failed, though they were no bolder."""
+        return [run for run in self.logs.failed if 1 <= self._boldness(run) < math.inf]
+
+    def _boldness(self, run: LoggedRun) -> float:
+        return boldness(self._logged(run), self.settings, self.logs.noisy)
+
+    def _logged(self, run: LoggedRun) -> Settings:
+        return Settings(run.optimizer, run.peak_rate, run.batch_size or 1.0)
+
+    @cached_property
+    def settings(self) -> Settings:
+        peak = peak_rate(self.optimizer, self.logs.first.end)
+        return Settings(self.optimizer, peak, self.batch_size or 1.0)
