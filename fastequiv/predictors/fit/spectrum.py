@@ -68,6 +68,9 @@ def fit_spectrum(bins: Bins, reference: SGD, settled: bool, steep: bool = False)
     bands, columns, weights = _refined(bins, reference, _grid(bins, reference, settled, steep))
     curvature, hidden = bands.curvature, bands.hidden_swings(weights)
     noise, errors = _errors(bins, columns @ weights, int(np.count_nonzero(weights)))
+    if bins.every > 1 and bands.blur.any():
+        # Between sparse rows, fast swings can pass for a smooth misfit.
+        noise = np.where(columns @ (weights * (bands.angle > 0)) > 0.1 * bins.scale, errors, noise)
     noise, errors = np.maximum(noise, hidden), np.maximum(errors, hidden)
     # Among long swings, some steep band nearly always matches a little of the noise or rounding.
     slack, rounding = (_PLAUSIBLE, 1e-8) if bands.blur.any() else (1, 0)
