@@ -51,6 +51,14 @@ def test_swings_faster_than_the_logging_are_not_taken_for_slow_ones():
     assert forecast.low <= truth <= forecast.high
 
 
+def test_a_direction_near_the_edge_of_stability_is_found():
+    problem, gentle = fe.Quadratic.from_shares([0.05, 31], 1), fe.SGD(0.03, 0.5)
+    reference = fe.SGD(0.1, 0.99)
+    fit = fe.fit_loss_curve(fe.loss_curve(problem, reference, 1000), reference)
+    truth = fe.steps_to(problem, gentle, 0.05).sustained
+    assert fit.predict(gentle, target=0.05).steps == pytest.approx(truth, rel=0.01)
+
+
 @pytest.mark.parametrize("momentum", [0.99, 0.999])
 def test_a_drop_in_the_rate_is_still_refused(momentum):
     steps = np.arange(round(50 / (1 - momentum)))

@@ -29,7 +29,6 @@ Floor = float | Literal["fit"]
 MOST_MISFIT = 0.01  # beyond the noise, as a part of the loss
 _LEAST_ROWS = 2
 _LAST_BIN = 0.02
-_STEEP_MOMENTUM = 0.96
 _PLAIN_MISFIT = 0.15  # more than a usual log's noise
 _PRINTED_RATE = 0.05  # how far a rate may be rounded in a log
 _RATE = Interval(1e-20, 1e20)  # keeps the fitted curvatures within what a Quadratic takes
@@ -319,9 +318,8 @@ def fit_loss_curve(
     fit = Fit(
         reference, bins, fit_spectrum(bins, reference, settled), floor, log.notes if log else ()
     )
-    # Steep directions would also soak up noise, or swings too long for the grid to follow, and
-    # then predict that a plainer optimizer diverges.
-    if fit.residual > 1e-3 and 0 < reference.momentum <= _STEEP_MOMENTUM and not reference.nesterov:
+    # Steep directions would also soak up noise, and predict that a plainer optimizer diverges.
+    if fit.residual > 1e-3 and reference.momentum and not reference.nesterov:
         steep = replace(fit, spectrum=fit_spectrum(bins, reference, settled, steep=True))
         sparing = 3 * steep.spectrum.directions < len(bins.loss)
         if steep.residual < fit.residual / 2 and (sparing or fit.residual > _PLAIN_MISFIT):
