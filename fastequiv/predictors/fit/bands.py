@@ -20,6 +20,7 @@ from fastequiv.predictors.response import (
     swing_angle,
 )
 
+BRIEF = 60  # steps, through which a fine grid of single curvatures can follow any swing
 _SHARP = 0.3  # the drift in angle, over all the swings in a log, that a band can ignore
 _MOST_ALIASES = 100  # a round
 
@@ -66,6 +67,8 @@ class Bands:
     @cached_property
     def blur(self) -> Floats:
         """The standard deviation of a band's angle; 0 if one curvature can stand for it."""
+        if self.bins.end <= BRIEF:
+            return np.zeros_like(self.width)
         lasting = max(min(transient(self.reference.momentum), self.bins.end), 1)
         flatter = swing_angle(self.reference, self.slope * np.exp(-self.width / 2))
         return np.maximum(np.minimum(self.angle - flatter, self.angle / 4) - _SHARP / lasting, 0)

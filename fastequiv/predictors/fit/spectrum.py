@@ -9,14 +9,14 @@ import numpy as np
 from fastequiv import threads
 from fastequiv.checks import Floats
 from fastequiv.optimizers import SGD
-from fastequiv.predictors.fit.bands import Bands
+from fastequiv.predictors.fit.bands import BRIEF, Bands
 from fastequiv.predictors.fit.bins import Bins, transient
 from fastequiv.predictors.response import reach
 
 _SPACING = np.log(10) / 10
 _REFINEMENTS = 20
 _SHORT = 160  # bins
-_MOST_ANGLES = 48
+_ANGLES = 48
 _FEW = 10  # bands in use, which are cheap to refine
 _CROWD = 90  # bands in use, among which no direction stands alone
 _EFFORT = 350  # bands split in pursuit of swings
@@ -159,7 +159,8 @@ def _grid(bins: Bins, reference: SGD, settled: bool, steep: bool) -> Floats:
     flattest = (0.3 if settled else 0.01) / float(reach(reference, bins.step[-1]))
     slopes = np.exp(np.arange(np.log(top), np.log(flattest), -_SPACING))
     # Fast directions differ by 1 − h, and oscillating ones by their angle a step.
-    count = int(np.clip(min(transient(momentum) / 2, 2 * bins.step[-1]), 24, _MOST_ANGLES))
+    most = 2 * bins.step[-1] if bins.end <= BRIEF else _ANGLES
+    count = int(max(min(transient(momentum) / 2, most), 24))
     slopes = np.append(slopes, top * np.sin(np.linspace(0, np.pi / 2, count)[1:-1]) ** 2)
     curvature = slopes[slopes > reference.weight_decay] - reference.weight_decay
     return np.union1d(curvature, [flattest, flattest / 2])
