@@ -17,7 +17,7 @@ from fastequiv.problems import Quadratic
 
 _MOST_MISFIT = 0.01  # beyond the noise, as a part of the loss
 _LAST_BIN = 0.02
-_STEEP_MOMENTUM = 0.96
+_ALL_SCATTER, _LONG = 1.1, 300  # over so many bins, a residual this near the scatter is all noise
 _PLAIN_MISFIT = 0.15  # more than a usual log's noise
 
 
@@ -131,10 +131,9 @@ def resolved(run: LoggedRun, offset: float, settled: bool) -> Directions:
     if log and run.has_means:
         bins = with_windows(bins, log.first_steps, log.last_steps, singles)
     found = Directions(reference, bins, fit_spectrum(bins, reference, settled), settled)
-    # Steep directions would also soak up noise, or swings too long for the grid to follow, and
-    # then predict that a plainer optimizer diverges.
-    may_be_steep = 0 < reference.momentum <= _STEEP_MOMENTUM and not reference.nesterov
-    if may_be_steep and found.residual > 1e-3:
+    # Steep directions would also soak up noise, and predict that a plainer optimizer diverges.
+    unexplained = found.residual > max(1e-3, _ALL_SCATTER * found.scatter * (len(bins.loss) > _LONG))
+    if unexplained and reference.momentum and not reference.nesterov:
         steep = replace(found, spectrum=fit_spectrum(bins, reference, settled, steep=True))
         sparing = 3 * steep.spectrum.directions < len(bins.loss)
         if steep.residual < found.residual / 2 and (sparing or found.residual > _PLAIN_MISFIT):
