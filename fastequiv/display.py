@@ -1,10 +1,14 @@
 """Results as small tables, in a terminal and in a notebook."""
 
 import math
+import re
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, field
 from typing import Any
+
+DIGITS = 4
+_DECIMAL = re.compile(r"(?<![\w.])\d+\.\d{4,}(?:e[-+]?\d+)?")
 
 
 @dataclass(frozen=True)
@@ -98,3 +102,25 @@ def count(steps: float | None) -> str:
 
 def percent(fraction: float | None) -> str:
     return "-" if fraction is None or not math.isfinite(fraction) else f"{fraction:,.1%}"
+
+
+def number(value: float, digits: int = DIGITS) -> str:
+    """A setting to a few digits. Just below 1, as for a momentum, the gap to 1 keeps its own."""
+    if 0.9 < value < 1:
+        digits = max(digits, digits - 2 - math.floor(math.log10(1 - value)))
+    return f"{float(f'{value:.{digits}g}'):.15g}"
+
+
+def rounded(value: object, digits: int = DIGITS) -> str:
+    """The value as it prints, with its long decimals rounded."""
+    return _DECIMAL.sub(lambda found: number(float(found[0]), digits), str(value))
+
+
+def rounded_apart(values: Sequence[object]) -> list[str]:
+    """Each value rounded, to as many digits as it takes for those that differ to look different."""
+    whole = [str(value) for value in values]
+    for digits in range(DIGITS, 15):
+        texts = [rounded(text, digits) for text in whole]
+        if len(set(texts)) == len(set(whole)):
+            return texts
+    return whole

@@ -20,11 +20,19 @@ from fastequiv.problems import Quadratic
     metavar="NAME",
     multiple=True,
     default=["SGD"],
-    help="One to tune, such as adam or 'SGD(momentum=0.9)'; repeat for several. Its momentum or "
-    "beta1 is tuned too, if it has any.  [default: SGD]",
+    help="One to tune, such as adam or 'SGD(momentum=0.9)'; repeat to rank several. Its momentum "
+    "or beta1 is tuned too, if it has any.  [default: SGD]",
 )
 @click.option("--lr", type=options.NUMBERS, help="Rates to try, instead of a search.")
 @click.option("--momentum", type=options.NUMBERS, help="Momenta to try.")
+@click.option(
+    "--over",
+    "others",
+    metavar="NAME=x,y,...",
+    multiple=True,
+    help="Values to try for another setting, such as beta2=0.99,0.999, in the optimizers that "
+    "have it; repeat for several.",
+)
 @options.run
 @click.option("--batch-sizes", type=options.SIZES, help="Tune at each of these batch sizes.")
 @click.option("--endpoint", type=click.Choice(ENDPOINTS), help="[default: sustained]")
@@ -33,6 +41,7 @@ from fastequiv.problems import Quadratic
 def tune(
     problem: Quadratic,
     written: tuple[str, ...],
+    others: tuple[str, ...],
     run: dict[str, Any],
     batch_sizes: list[float] | None,
     endpoint: Any,
@@ -44,23 +53,23 @@ def tune(
 
     \b
     fastequiv tune --power-law 1000 --q 0.01 --optimizer sgd --optimizer 'SGD(momentum=0.9)'
+    fastequiv tune --power-law 1000 --q 0.01 --optimizer sgd --optimizer adam --over beta2=0.9,0.99
     fastequiv tune --power-law 1e4 --noise curvature --target 0.01 --batch-sizes 16,1024,65536
     """
     from fastequiv import tuning
 
     output.check_outputs(plot)
     optimizers = [parse_optimizer(text) for text in written]
-    run |= {"over": {name: values for name, values in axes.items() if values}, "endpoint": endpoint}
+    run |= {"over": _over(axes, others), "endpoint": endpoint}
     if batch_sizes is None:
         if plot:
             raise InputError("--plot draws steps against batch size, so it needs --batch-sizes")
         with output.showing_steps("cells"):
-            results = [tuning.tune(problem, optimizer, **run) for optimizer in optimizers]
+            ranking = tuning.tune(problem, optimizers, **run)
         if as_json:
-            return output.print_json([result.to_dict() for result in results])
-        for result in results:
-            output.print_table(result.table())
-        return
+            return output.print_json(ranking.to_dict()["tuned"])
+        result = ranking if len(ranking) > 1 else ranking[ranking.order[0]]
+        return output.print_table(result.table())
     if "batch_size" in run:
         raise InputError("give --batch-size or --batch-sizes, not both")
     with output.showing_steps("settings tuned"):
@@ -73,3 +82,15 @@ def tune(
         from fastequiv.plots import steps_against_batch_size
 
         output.write_plot(plot, [Plot("batch-size", "", partial(steps_against_batch_size, study))])
+
+
+def _over(axes: dict[str, list[float] | None], others: tuple[str, ...]) -> dict[str, list[float]]:
+    over = {name: values for name, values in axes.items() if values}
+    for text in others:
+        name, _, values = (part.strip() for part in text.partition("="))
+        if not name or not values:
+            raise InputError(f"--over must be written like beta2=0.99,0.999, got {text!r}")
+        if name in over:
+            raise InputError(f"the values to try for {name} are given twice")
+        over[name] = options.NUMBERS.convert(values, click.Option(["--over"]), None)
+    return over

@@ -1,6 +1,6 @@
 """Tuned steps against batch size, and the critical batch size."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Mapping
 from dataclasses import dataclass
 from typing import Any
 
@@ -9,15 +9,14 @@ import pandas as pd
 from numpy.typing import ArrayLike
 
 from fastequiv import checks
-from fastequiv.checks import InputError
-from fastequiv.display import Table, Tabular, count
+from fastequiv.display import Table, Tabular, count, rounded_apart
 from fastequiv.endpoints import Endpoint
 from fastequiv.engine import BATCH_SIZE, RunOptions
-from fastequiv.optimizers import Optimizer, check_optimizer
+from fastequiv.optimizers import Optimizer
 from fastequiv.problems import Quadratic
 from fastequiv.progress import report, shows_progress
-from fastequiv.sweeps.job import settings_named
-from fastequiv.tuning.tuner import Tuner
+from fastequiv.tuning.entrants import Optimizers
+from fastequiv.tuning.tuner import tuners_for
 
 
 @dataclass(frozen=True, repr=False)
@@ -51,13 +50,14 @@ class BatchSizeStudy(Tabular):
             for size, *row in steps.itertuples()
         ]
         rows.append(("critical", *(count(size and round(size)) for size in self.critical.values())))
-        return Table("Steps at the best settings", ("batch size", *self.critical), rows)
+        header = "batch size", *rounded_apart(list(self.critical))
+        return Table("Steps at the best settings", header, rows)
 
 
 @shows_progress("settings tuned")
 def tune_batch_sizes(
     problem: Quadratic,
-    optimizers: Optimizer | Sequence[Optimizer] | Mapping[str, Optimizer],
+    optimizers: Optimizer | Optimizers,
     batch_sizes: ArrayLike,
     q: float | None = None,
     *,
@@ -78,8 +78,7 @@ def tune_batch_sizes(
         optimizers: One or several, or a dict of them by label.
         batch_sizes: The numbers of examples in a gradient to try.
         q: The fraction of the initial loss to reach.
-        over: As in `tune`. An axis applies to the optimizers that have it, and "momentum" only to
-            those that use some.
+        over: As in `tune`.
         target: The loss to reach, instead of `q`.
         endpoint: As in `tune`.
         max_steps: As in `tune`.
@@ -89,46 +88,23 @@ def tune_batch_sizes(
     Returns:
         The best steps and settings at each size, and each optimizer's critical batch size.
     """
-    if not isinstance(optimizers, Mapping):
-        listed = optimizers if isinstance(optimizers, Sequence) else [optimizers]
-        for one in listed:
-            check_optimizer("each optimizer", one)
-        optimizers = {_label(one): one for one in listed}
-        if len(optimizers) < len(listed):
-            raise InputError("two optimizers differ only in what is tuned; give each just once")
-    if not optimizers:
-        raise InputError("optimizers must hold at least one optimizer, got none")
     sizes = np.unique(checks.numbers("batch_sizes", batch_sizes, BATCH_SIZE))
-    checks.instance("over", over or {}, Mapping, "{'lr': [0.01, 0.1]}")
-    over, options = dict(over or {}), RunOptions(max_steps, False, replicas=replicas, seed=seed)
-    for one in optimizers.values():
-        RunOptions(batch_size=sizes[0]).check(problem, one)
-    for name in over:
-        known = {setting for one in optimizers.values() for setting in settings_named(one)}
-        checks.choice("a setting to tune", name, sorted(known))
+    options = RunOptions(max_steps, False, batch_size=sizes[0], replicas=replicas, seed=seed)
+    tuners = tuners_for(problem, optimizers, q, target, over, endpoint, options)
     rows: list[dict[str, Any]] = []
-    for label, one in optimizers.items():
-        own = {name: values for name, values in over.items() if name in settings_named(one)}
-        if len(optimizers) > 1 and not one.arguments.get("momentum"):
-            own.pop("momentum", None)
-        tuner, found = Tuner(problem, one, q, target, own, endpoint, options), []
+    for label, tuner in tuners.items():
+        found = []
         for size in sizes[::-1].tolist():
             tuned = tuner.at(size)
             row = {"optimizer": label, "batch_size": size, "steps": tuned.steps, **tuned.settings}
             if tuned.interval:
                 row["interval_low"], row["interval_high"] = tuned.interval
             found.append(row)
-            report(len(rows) + len(found), len(sizes) * len(optimizers), "settings tuned")
+            report(len(rows) + len(found), len(sizes) * len(tuners), "settings tuned")
         rows += found[::-1]
     best = pd.DataFrame(rows).astype({"steps": "Int64"})
-    critical = {label: _critical(best[best["optimizer"] == label]) for label in optimizers}
+    critical = {label: _critical(best[best["optimizer"] == label]) for label in tuners}
     return BatchSizeStudy(best, critical)
-
-
-def _label(optimizer: Optimizer) -> str:
-    """The optimizer without the values that tuning replaces."""
-    label = optimizer.described(without=("lr", "momentum"))
-    return f"{label} with momentum" if optimizer.arguments.get("momentum") else label
 
 
 def _critical(best: pd.DataFrame) -> float | None:

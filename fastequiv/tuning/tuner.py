@@ -1,72 +1,48 @@
-"""The settings of one optimizer that reach the target soonest."""
+"""The settings that reach the target soonest."""
 
 from collections.abc import Mapping
-from dataclasses import dataclass, replace
+from dataclasses import replace
 from functools import partial
-from typing import Any
+from typing import Any, TypedDict, Unpack, overload
 
 import numpy as np
 import pandas as pd
 
 from fastequiv import checks
-from fastequiv.display import Table, Tabular, count
 from fastequiv.endpoints import ENDPOINTS, Endpoint
 from fastequiv.engine import RunOptions
 from fastequiv.optimizers import Optimizer
 from fastequiv.problems import Quadratic
 from fastequiv.progress import shows_progress
 from fastequiv.sweeps.run import sweep
+from fastequiv.tuning.entrants import Optimizers, axes_of, labelled
 from fastequiv.tuning.race import Race
+from fastequiv.tuning.results import Ranking, Tuned
 from fastequiv.tuning.scan import Scan
 
 
-@dataclass(frozen=True, repr=False)
-class Tuned(Tabular):
-    """The best settings found.
-
-    Attributes:
-        optimizer: The optimizer at those settings; None if no setting reaches the target.
-        steps: Its steps to the endpoint, or None.
-        settings: The best value of each setting that was tuned.
-        endpoint: "sustained" or "first".
-        trials: The sweep's row for each setting tried, with the horizon that it was run to.
-        horizon: The `max_steps` that gives `steps`; None if it holds for all time.
-        interval: With sampled noise, a 95% interval for `steps`. Both are from a seed that took no
-            part in the search.
-    """
-
-    optimizer: Optimizer | None
-    steps: int | None
-    settings: dict[str, float]
-    endpoint: Endpoint
-    trials: pd.DataFrame
-    horizon: int | None = None
-    interval: tuple[int | None, int | None] | None = None
-
-    def to_dict(self) -> dict[str, Any]:
-        """The result as a dict.
-
-        Returns:
-            Every field but `trials`, by name.
-        """
-        return {name: value for name, value in vars(self).items() if name != "trials"}
-
-    def table(self) -> Table:
-        row = str(self.optimizer or "none reaches the target"), count(self.steps)
-        notes = []
-        if self.interval:
-            low, high = map(count, self.interval)
-            notes.append(f"95% interval {low} to {high}, confirmed on a fresh seed.")
-        if self.horizon is not None and self.endpoint == "sustained":
-            notes.append(f"The loss stays down through step {self.horizon:,}.")
-        title = f"The best of {len(self.trials):,} settings"
-        return Table(title, ("optimizer", f"steps ({self.endpoint})"), [row], notes)
+class _Options(TypedDict, total=False):
+    over: Mapping[str, Any] | None
+    target: float | None
+    endpoint: Endpoint | None
+    max_steps: int | None
+    batch_size: float | None
+    replicas: int
+    seed: int
 
 
+@overload
+def tune(
+    problem: Quadratic, optimizer: Optimizer, q: float | None = None, **options: Unpack[_Options]
+) -> Tuned: ...
+@overload
+def tune(
+    problem: Quadratic, optimizer: Optimizers, q: float | None = None, **options: Unpack[_Options]
+) -> Ranking: ...
 @shows_progress("cells")
 def tune(
     problem: Quadratic,
-    optimizer: Optimizer,
+    optimizer: Optimizer | Optimizers,
     q: float | None = None,
     *,
     over: Mapping[str, Any] | None = None,
@@ -76,15 +52,18 @@ def tune(
     batch_size: float | None = None,
     replicas: int = 32,
     seed: int = 0,
-) -> Tuned:
+) -> Tuned | Ranking:
     """The rate, and the momentum or `beta1` if `optimizer` has any, that reach `q` soonest.
 
     Args:
         problem: The quadratic to run on.
-        optimizer: The optimizer whose other settings are kept.
+        optimizer: The optimizer whose other settings are kept; or several to rank, as a list or as
+            a dict by label.
         q: The fraction of the initial loss to reach.
         over: Values to try for these or any other numeric settings. Without an "lr" there, the
-            rate is scanned until the best is inside the scan, and then refined.
+            rate is scanned until the best is inside the scan, and then refined. Of several
+            optimizers, a setting applies to those that have it, and "momentum" to those that use
+            some, if any does. A dict under an optimizer's label is for that one alone.
         target: The loss to reach, instead of `q`.
         endpoint: "sustained" by default, for every optimizer. A sensitive endpoint never wins.
         max_steps: The horizon through which the loss must stay down. By default it is all time for
@@ -94,7 +73,8 @@ def tune(
         seed: The seed of sampled noise.
 
     Returns:
-        The best settings, their step count, and everything that was tried.
+        A `Tuned`, with the best settings, their step count, and everything that was tried. For a
+        list or a dict of optimizers, a `Ranking` of such results.
 
     >>> import fastequiv as fe
     >>> best = fe.tune(fe.Quadratic([0.01, 1]), fe.SGD(), q=1e-6)
@@ -102,7 +82,12 @@ def tune(
     (1.96, 233)
     """
     options = RunOptions(max_steps, False, replicas=replicas, seed=seed)
-    return Tuner(problem, optimizer, q, target, over, endpoint, options).at(batch_size)
+    if isinstance(optimizer, Optimizer):
+        return Tuner(problem, optimizer, q, target, over, endpoint, options).at(batch_size)
+    options = replace(options, batch_size=batch_size)
+    tuners = tuners_for(problem, optimizer, q, target, over, endpoint, options)
+    tuned = {label: tuner.at(batch_size) for label, tuner in tuners.items()}
+    return Ranking(tuned, endpoint or "sustained")
 
 
 class Tuner:
@@ -198,6 +183,27 @@ class Tuner:
             if is_sampled
             else None,
         )
+
+
+def tuners_for(
+    problem: Quadratic,
+    optimizers: Optimizer | Optimizers,
+    q: float | None,
+    target: float | None,
+    over: Mapping[str, Any] | None,
+    endpoint: Endpoint | None,
+    options: RunOptions,
+) -> dict[str, Tuner]:
+    """One for each optimizer, by label. Bad input for the last is refused before the first runs."""
+    named = labelled(optimizers)
+    tuners = {}
+    for label, axes in axes_of(named, over).items():
+        tuner = tuners[label] = Tuner(problem, named[label], q, target, axes, endpoint, options)
+        for name in axes:
+            if isinstance(tuner.optimizer.settings.get(name), float):
+                for value in tuner.scan.axes[name].min(), tuner.scan.axes[name].max():
+                    tuner.optimizer.replace(**{name: float(value)})
+    return tuners
 
 
 def _count(value: Any) -> int | None:
