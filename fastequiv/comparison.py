@@ -1,12 +1,14 @@
 """Predicted against true step counts, for one pair of optimizers."""
 
+import math
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
+from functools import cached_property
 from typing import Any
 
 import numpy as np
 
-from fastequiv import checks, predictors
+from fastequiv import checks, misses, predictors
 from fastequiv.checks import InputError
 from fastequiv.counts import Steps, decoded, encoded
 from fastequiv.display import Table, Tabular, count, percent
@@ -64,14 +66,67 @@ class Comparison(Tabular):
         """The other optimizer's steps to the endpoint."""
         return getattr(self.run, self.endpoint)  # type: ignore[no-any-return]
 
+    @property
+    def nearest(self) -> str | None:
+        """The predictor with the least error, or of a tie the first; None if none was judged, or
+        all say "never"."""
+        errors = {name: e for name, e in self.error.items() if e is not None and e < math.inf}
+        return min(errors, key=errors.__getitem__, default=None)
+
+    @property
+    def trust(self) -> str | None:
+        """The predictor to use on problems like this one: the nearest if it holds, else None."""
+        nearest = self.nearest
+        return nearest if nearest and self.verdict[nearest] is Verdict.HOLDS else None
+
+    @property
+    def advice(self) -> str:
+        """Which prediction to trust here, or that none can be, in a sentence."""
+        if not any(self.verdict.values()):
+            return "No prediction can be judged here."
+        if (nearest := self.nearest) is None:
+            return 'Trust none here: the prediction is "never", and the run gets there.'
+        if not self.trust:
+            side = "many" if self._is_over(nearest) else "few"
+            miss = f"{percent(self.error[nearest])} too {side} steps"
+            return f"Trust none here: the nearest, {nearest}, predicts {miss}."
+        others = [n for n, v in self.verdict.items() if v is Verdict.HOLDS and n != nearest]
+        also = f"; so {'do' if others[1:] else 'does'} {' and '.join(others)}" if others else ""
+        return f"Trust {nearest} here: it is the nearest, and it holds{also}."
+
+    @cached_property
+    def reason(self) -> str | None:
+        """Why a clock misses, in a sentence; None if both hold, or the cause is not known."""
+        judged = [name for name in ("startup", "steady") if self.verdict.get(name)]
+        missed = [name for name in judged if self.verdict[name] is not Verdict.HOLDS]
+        if not missed:
+            return None
+        if missed == ["steady"] and "startup" in judged:
+            return "The steady clock leaves out the start-up, which counts here."
+        if missed != judged or self.observed is None:
+            return None
+        if any(abs((self.predicted[name] or 0) - self.observed) == 1 for name in missed):
+            return "The run is so short that a clock misses by a single step."
+        pair = self.optimizer, self.reference
+        reasons = [misses.noise_reason(self.problem, one, self.q, self.batch_size) for one in pair]
+        if self.reference.linear_rule and all(map(self._is_over, missed)):
+            reasons.append(misses.adaptive_reason(self.optimizer, self.q, self.observed))
+        if self.reference.linear and self.optimizer.linear:
+            reasons += [misses.oscillation_reason(self.problem, one, self.q) for one in pair]
+        return next(filter(None, reasons), None)
+
+    def _is_over(self, name: str) -> bool:
+        return (self.predicted[name] or 0) > (self.observed or 0)
+
     def to_dict(self) -> dict[str, Any]:
         """The result as a dict.
 
         Returns:
-            `q`, `endpoint`, `t0`, `observed`, `predicted`, `error` and `verdict`; the problem and
-            the optimizers as text; and both runs as dicts.
+            `q`, `endpoint`, `t0`, `observed`, `predicted`, `error`, `verdict`, `nearest`, `trust`,
+            `advice` and `reason`; the problem and the optimizers as text; and both runs as dicts.
         """
-        names = ("q", "endpoint", "t0", "observed", "predicted", "error", "verdict")
+        names = ["q", "endpoint", "t0", "observed", "predicted", "error", "verdict"]
+        names += ["nearest", "trust", "advice", "reason"]
         return {
             **{name: repr(getattr(self, name)) for name in ("problem", "reference", "optimizer")},
             **{name: getattr(self, name) for name in names},
@@ -100,6 +155,7 @@ class Comparison(Tabular):
                 notes.append(f"{who}: {run.message}")
             elif interval := getattr(run, f"{self.endpoint}_interval"):
                 notes.append(f"{who}: 95% interval {count(interval[0])} to {count(interval[1])}.")
+        notes += filter(None, [self.advice, self.reason])
         title = f"{self.optimizer} against {self.reference}, to q = {self.q:g} ({self.endpoint})"
         return Table(title, ("", "steps", "error", "verdict"), rows, notes)
 
@@ -158,7 +214,7 @@ def compare(
         seed: The seed of sampled noise.
 
     Returns:
-        Both runs, and each prediction with its error and verdict.
+        Both runs, each prediction with its error and verdict, and which one to trust.
 
     Raises:
         ValueError: If a value is bad, or a predictor that was named does not apply.

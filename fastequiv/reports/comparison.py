@@ -1,11 +1,12 @@
 """One comparison as a section, with both optimizers' curves."""
 
 from collections.abc import Callable
+from dataclasses import replace
 from functools import partial
 from typing import Any
 
 from fastequiv.comparison import Comparison
-from fastequiv.counts import LAST_STEP
+from fastequiv.counts import LAST_STEP, NEVER
 from fastequiv.display import Plot, Section, count, percent
 from fastequiv.plots import loss_against_steps, loss_against_time
 
@@ -22,6 +23,12 @@ def curves_of(result: Comparison, plot: Callable[..., object]) -> Callable[[Any]
     return partial(plot, result.problem, pair, lengths, result.q, batch_size=result.batch_size)
 
 
+def _predicted(result: Comparison, method: str) -> str:
+    steps = result.predicted[method]
+    error = percent(result.error[method])
+    return '"never"' if steps == NEVER else f"{count(steps)}, an error of {error}"
+
+
 def comparison_section(result: Comparison) -> Section:
     findings = [
         f"To bring the loss down to {result.q:g} of its start, {result.reference} takes "
@@ -29,9 +36,9 @@ def comparison_section(result: Comparison) -> Section:
         if result.t0 and result.observed
         else f"The two runs do not both reach {result.q:g} of the initial loss."
     ]
+    findings += filter(None, [result.advice, result.reason])
     findings += [
-        f"The {method} prediction is {count(result.predicted[method])}, an error of "
-        f"{percent(result.error[method])}: it {verdict.words}."
+        f"The {method} prediction is {_predicted(result, method)}: it {verdict.words}."
         for method, verdict in result.verdict.items()
         if verdict
     ]
@@ -43,4 +50,6 @@ def comparison_section(result: Comparison) -> Section:
             curves_of(result, loss_against_time),
         ),
     ]
-    return Section(repr(result.problem), findings, [result.table()], plots)
+    table = result.table()
+    table = replace(table, notes=[note for note in table.notes if note not in findings])
+    return Section(repr(result.problem), findings, [table], plots)
