@@ -171,7 +171,8 @@ def _plot(name: str, *arguments: Any, **named: Any) -> Plot:
         function: Callable[..., object] = getattr(plots, name)
         function(*arguments, **named, ax=ax)
 
-    return Plot(name.replace("_", "-"), "The angle turned in a step.", draw)
+    what = "after the rate changes" if name == "recovery" else "turned in a step"
+    return Plot(name.replace("_", "-"), f"The angle {what}.", draw)
 
 
 def _listed(title: str, rows: dict[str, str]) -> Table:

@@ -3,7 +3,8 @@
 from fastequiv.plots.batch_sizes import steps_against_batch_size
 from fastequiv.plots.curves import loss_against_steps, loss_against_time
 from fastequiv.plots.fit import fitted_curve
-from fastequiv.plots.maps import error_against, steps_against, steps_map, validity_map
+from fastequiv.plots.maps import steps_map, validity_map
+from fastequiv.plots.profiles import error_against, steps_against
 from fastequiv.plots.sphere import layer_angles, recovery, schedule_angles, simulated_series
 
 __all__ = [

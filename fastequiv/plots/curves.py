@@ -10,6 +10,7 @@ from fastequiv import checks
 from fastequiv import plot_style as style
 from fastequiv.checks import Floats, Integers
 from fastequiv.counts import LAST_STEP
+from fastequiv.display import number, rounded_apart
 from fastequiv.measure import loss_curve
 from fastequiv.optimizers import Optimizer
 from fastequiv.predictors.clocks.convert import Converter
@@ -27,11 +28,12 @@ def _curves(
     members = [optimizers] if isinstance(optimizers, Optimizer) else optimizers
     lengths = checks.integers("steps", steps, 1, LAST_STEP)
     checks.same_length(steps=lengths.astype(float), optimizers=np.empty(len(members)))
+    labels = rounded_apart(members)
     for index, (one, last) in enumerate(
         zip(members, np.resize(lengths, len(members)), strict=True)
     ):
         chosen = np.unique(np.geomspace(1, last, _POINTS).round().astype(np.int64))
-        look = {"color": style.colour(index), "ls": style.dashes(index), "label": style.plain(one)}
+        look = style.line(index) | {"label": style.plain(labels[index])}
         yield one, chosen, loss_curve(problem, one, chosen, **options).clip(1e-300, 1e30), look
 
 
@@ -40,7 +42,7 @@ def _finish(ax: Axes, label: str, q: float | None) -> Axes:
     low, high = ax.dataLim.intervaly
     ax.set_ylim(max(min(low, q or 1) / 2, (q or 1e-10) / 100), min(max(high, 1) * 2, 1e4))
     if q is not None:
-        style.guide(ax, q, "q")
+        style.guide(ax, q, f"q = {number(q, 3)}")
     style.legend(ax)
     return ax
 

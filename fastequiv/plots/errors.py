@@ -1,16 +1,18 @@
 """The error of predictions along one axis."""
 
 from collections.abc import Mapping, Sequence
+from typing import Any
 
 import numpy as np
 from matplotlib.axes import Axes
 from matplotlib.ticker import FuncFormatter
 
 from fastequiv import plot_style as style
+from fastequiv.plots.scales import set_scale
 from fastequiv.verdicts import Bounds
 
 Values = Sequence[float] | np.ndarray
-as_percent = FuncFormatter(lambda value, _: f"{100 * value:,g}%")
+as_percent = FuncFormatter(lambda value, _: f"{float(f'{100 * value:.3g}'):,g}%")
 
 
 def error_axis(ax: Axes, bounds: Bounds) -> None:
@@ -26,17 +28,19 @@ def error_axis(ax: Axes, bounds: Bounds) -> None:
 def error_lines(
     lines: Mapping[str, tuple[Values, Mapping[str, Values]]], axis: str, ax: Axes | None = None
 ) -> Axes:
-    """A colour for each label's x values, and a dash pattern for each method's errors at them."""
+    """A colour and a marker for each label's x values, and dashes for each method's errors."""
     ax = style.prepared(ax)
     methods: dict[str, None] = {}
     for index, (label, (x, errors)) in enumerate(lines.items()):
         methods |= dict.fromkeys(errors)
         for kind, values in enumerate(errors.values()):
-            look = {"color": style.colour(index), "ls": style.dashes(kind), "clip_on": False}
-            ax.plot(x, values, marker="o", ms=3.5, label="" if kind else label, **look)  # type: ignore[arg-type]
+            look: dict[str, Any] = {"color": style.colour(index), "marker": style.marker(index)}
+            look |= {"ls": style.dashes(kind), "ms": 4, "clip_on": False}
+            ax.plot(x, values, label="" if kind else label, **look)
+    ax.set_xlabel(axis)
+    set_scale(ax.xaxis, axis, np.concatenate([x for x, _ in lines.values()]))
+    error_axis(ax, Bounds())
     for kind, method in enumerate(methods):
         ax.plot([], [], color=style.GUIDE, ls=style.dashes(kind), label=method)
-    ax.set(xlabel=axis, xscale=style.scale_for(np.concatenate([x for x, _ in lines.values()])))
-    error_axis(ax, Bounds())
     style.legend(ax)
     return ax

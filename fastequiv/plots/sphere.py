@@ -8,6 +8,7 @@ from matplotlib.axes import Axes
 
 from fastequiv import checks
 from fastequiv import plot_style as style
+from fastequiv.display import number
 from fastequiv.optimizers import Optimizer
 from fastequiv.sphere import Monitor, ScheduleCheck, Trace, recovery_steps
 from fastequiv.sphere.drawing import ANGLE, POINTS, TARGET, finish
@@ -32,10 +33,12 @@ def schedule_angles(
     ax.plot(check.step, check.target, label="equilibrium at the rate", **TARGET)
     ax.plot(check.step, check.angle, color=style.colour(0), label="predicted", zorder=2.5)
     for index, (label, trace) in enumerate((simulated or {}).items(), 1):
-        look = {"color": style.colour(index), "linewidth": 3.5, "alpha": 0.55}
-        ax.plot(_middles(trace), trace.angle, label=style.plain(label), **look)  # type: ignore[arg-type]
-    for stage in check.stages[1:]:
-        ax.axvline(stage.begin, color=style.GUIDE, linewidth=0.5, linestyle=":")
+        look: dict[str, Any] = {"color": style.colour(index), "linewidth": 3.5, "alpha": 0.55}
+        look |= {"marker": style.marker(index), "markevery": (0.03 * index, 0.1), "ms": 7, "mew": 0}
+        ax.plot(_middles(trace), trace.angle, label=style.plain(label), **look)
+    for index, stage in enumerate(check.stages[1:]):
+        label = "" if index else "a stage begins"
+        ax.axvline(stage.begin, color=style.GUIDE, linewidth=0.5, linestyle=":", label=label)
     # A schedule that falls to zero would stretch a logarithmic axis over many empty decades.
     low = np.quantile(np.interp(np.linspace(0, check.step[-1]), check.step, check.angle), 0.1)
     stepwise = all(stage.steps_needed is not None for stage in check.stages)
@@ -65,12 +68,12 @@ def recovery(
     ax = style.prepared(ax)
     steps = np.linspace(0, max(1.3 * wait, 3 * law.relaxation), POINTS)
     ratios = angle_at(law, 1, relaxed(law, Position(drop), 1, 1, steps)) / law.angle
-    ax.axhspan(1 - within, 1 + within, color=style.GUIDE, alpha=0.15, linewidth=0)
+    band = f"within {100 * within:.3g}%"
+    ax.axhspan(1 - within, 1 + within, color=style.GUIDE, alpha=0.15, linewidth=0, label=band)
     ax.axhline(1, label="with rescaling", **TARGET)
-    change = f"divided by {drop:g}" if drop >= 1 else f"multiplied by {1 / drop:g}"
+    change = f"divided by {number(drop)}" if drop >= 1 else f"multiplied by {number(1 / drop)}"
     ax.plot(steps, ratios, color=style.colour(0), label=f"the rate {change}")
-    reached = f"within {100 * within:g}% after {wait:,} steps"
-    ax.axvline(wait, color=style.colour(1), linewidth=1, label=reached)
+    ax.axvline(wait, color=style.colour(1), lw=1, ls="-.", label=f"there after {wait:,} steps")
     return finish(ax, "angle / equilibrium angle", "linear")
 
 
@@ -92,7 +95,7 @@ def simulated_series(
     for index, (label, trace) in enumerate(named.items()):
         values = getattr(trace, checks.choice("series", series, trace.series))
         positive &= bool(values.min() > 0)
-        ax.plot(_middles(trace), values, color=style.colour(index), label=style.plain(label))
+        ax.plot(_middles(trace), values, label=style.plain(label), **style.line(index))
     wide = positive and ax.dataLim.y1 > 8 * ax.dataLim.y0
     label = ANGLE if series == "angle" else series.replace("_", " ")
     return finish(ax, label, "log" if wide else "linear")

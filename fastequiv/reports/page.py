@@ -8,23 +8,26 @@ from pathlib import Path
 
 from jinja2 import Environment, PackageLoader
 from matplotlib.figure import Figure
+from matplotlib.layout_engine import ConstrainedLayoutEngine
 
+from fastequiv import plot_style as style
 from fastequiv.display import Plot, Section
 from fastequiv.files import written_whole
 from fastequiv.version import __version__
 
-_PANEL = 5.6, 4.0  # inches
+_PANEL = 5.6, 4.6  # inches
 
 
 def figure_of(plots: Sequence[Plot]) -> Figure:
     """The plots two abreast, apart from pyplot and its windows."""
     columns, rows = min(len(plots), 2), math.ceil(len(plots) / 2)
-    figure = Figure((_PANEL[0] * columns, _PANEL[1] * rows), layout="constrained")
+    layout = ConstrainedLayoutEngine(w_pad=0.08, h_pad=0.08)
+    figure = Figure((_PANEL[0] * columns, _PANEL[1] * rows), layout=layout)
     for index, plot in enumerate(plots, 1):
         ax = figure.add_subplot(rows, columns, index)
         plot.draw(ax)
         if len(plots) > 1 and not ax.get_title():
-            ax.set_title(plot.name.replace("-", " "), fontsize="medium")
+            style.title(ax, style.plain(plot.caption.split(". ")[0].removesuffix(".")))
     return figure
 
 

@@ -1,61 +1,83 @@
 """A sweep as a report: the conclusion first, then the evidence."""
 
+from collections.abc import Callable
 from functools import partial
-from itertools import combinations
+from itertools import combinations, product
 from typing import Any
 
 import numpy as np
 import pandas as pd
 
+from fastequiv import plots
 from fastequiv.counts import LAST_STEP
-from fastequiv.display import Plot, Section, Table, count, percent
-from fastequiv.plots import maps
-from fastequiv.plots.curves import loss_against_steps
+from fastequiv.display import Plot, Section, Table, count, number, percent, rounded
+from fastequiv.plots.sweep_table import by_optimizer, if_reached, optimizer_axes, steps_of
 from fastequiv.sweeps.job import Job
 from fastequiv.verdicts import VERDICTS
 
 _MOST_MAPS = 6
 _CASES = 4
 
+Parts = dict[str, pd.DataFrame]  # each optimizer's cells by its label; an only one has none
+
 
 def sweep_sections(job: Job, table: pd.DataFrame) -> list[Section]:
     varied = [name for name, axis in job.grid.axes.items() if len(axis.values) > 1]
-    pairs = list(combinations(varied, 2))
-    others = " Each point is the median over the other axes." if len(varied) > 2 else ""
+    settings = [name for name in varied if name not in optimizer_axes(table)]
+    rows = by_optimizer(table)
+    parts = {label: table.iloc[rows[label]] for label in rows} if len(rows) > 1 else {"": table}
     if job.predictor_names:
-        summary = _verdict_summary(job, table, varied)
-        pictures = [
-            Plot(
-                f"{method}-{x}-{y}",
-                f"The {method} prediction over {x} and {y}.{others}",
-                partial(maps.validity_map, table, x, y, method),
-            )
-            for x, y in pairs
-            for method in job.predictor_names
-        ]
-        what, along = "Error", maps.error_against
+        summary = _verdict_summary(job, table, parts, settings)
+        what = "Error"
     else:
-        summary = _steps_summary(job, table)
-        pictures = [
-            Plot(
-                f"{x}-{y}", f"Steps over {x} and {y}.{others}", partial(maps.steps_map, table, x, y)
-            )
-            for x, y in pairs
-        ]
-        what, along = "Steps", maps.steps_against
-    band = ": the median, with the 10th to 90th percentile" if len(varied) > 1 else ""
-    lines = [Plot(x, f"{what} against {x}{band}.", partial(along, table, x)) for x in varied]
+        summary = _steps_summary(job, table, parts)
+        what = "Steps"
     sections = [
-        Section("Maps", plots=pictures[:_MOST_MAPS]),
-        Section(f"{what} along each axis", plots=lines),
+        Section("Maps", plots=_maps(job, parts, settings)),
+        Section(f"{what} along each axis", plots=_profiles(job, table, parts, settings or varied)),
         _cases(job, table),
         Section("Set-up", tables=[_set_up(job, table)]),
     ]
     return [summary, *(section for section in sections if section.plots or section.tables)]
 
 
+def _maps(job: Job, parts: Parts, settings: list[str]) -> list[Plot]:
+    found: list[Plot] = []
+    for (x, y), method in product(combinations(settings, 2), job.predictor_names or [""]):
+        if len(found) >= _MOST_MAPS:
+            break
+        draw = partial(plots.validity_map, method=method) if method else plots.steps_map
+        what = f"The {method} prediction" if method else "Steps"
+        for label, part in parts.items():
+            if method and label and not part[f"{method}_verdict"].count():
+                continue
+            caption = f"{what} over {x} and {y}{_for(label)}."
+            found.append(Plot(f"{what}-{x}-{y}", caption, partial(_on, draw, part, x, y)))
+    return found
+
+
+def _profiles(job: Job, table: pd.DataFrame, parts: Parts, axes: list[str]) -> list[Plot]:
+    if not job.predictor_names:
+        return [
+            Plot(x, f"Steps against {x}.", partial(plots.steps_against, table, x)) for x in axes
+        ]
+    return [
+        Plot(x, f"Error against {x}{_for(label)}.", partial(plots.error_against, part, x))
+        for x in axes
+        for label, part in ({"": table} if x in optimizer_axes(table) else parts).items()
+    ]
+
+
+def _on(draw: Callable[..., object], table: pd.DataFrame, x: str, y: str, ax: Any) -> None:
+    draw(table, x, y, ax=ax)
+
+
+def _for(label: str) -> str:
+    return f" for {label}" if label else ""
+
+
 def _value(value: Any) -> str:
-    return f"{value:.4g}" if isinstance(value, float) else str(value)
+    return number(value) if isinstance(value, float) else rounded(value)
 
 
 def _where(job: Job, row: "pd.Series[Any]") -> str:
@@ -81,20 +103,22 @@ def _statuses(table: pd.DataFrame) -> str:
     return sentence
 
 
-def _verdict_summary(job: Job, table: pd.DataFrame, varied: list[str]) -> Section:
+def _verdict_summary(job: Job, table: pd.DataFrame, parts: Parts, varied: list[str]) -> Section:
     findings, rows = [], []
-    for method in job.predictor_names:
-        verdicts = table[f"{method}_verdict"]
+    for (label, part), method in product(parts.items(), job.predictor_names):
+        verdicts = part[f"{method}_verdict"]
         tally, judged = verdicts.value_counts(), int(verdicts.count())
         shares = [percent(tally[name] / judged if judged else None) for name in VERDICTS]
-        median = percent(table[f"{method}_error"].median()) if judged else "-"
-        rows.append((method, *shares, median, f"{judged:,}", f"{len(table) - judged:,}"))
-        findings.append(
-            f"The {method} prediction holds in {shares[0]} of {judged:,} cells and fails in "
-            f"{shares[2]}.{_deciding_axis(table, verdicts, varied)}"
-            if judged
-            else f"The {method} prediction has no verdict in any cell."
-        )
+        median = percent(part[f"{method}_error"].median()) if judged else "-"
+        name = method + _for(label)
+        rows.append((name, *shares, median, f"{judged:,}", f"{len(part) - judged:,}"))
+        if judged:
+            findings.append(
+                f"The {method} prediction{_for(label)} holds in {shares[0]} of {judged:,} cells "
+                f"and fails in {shares[2]}.{_deciding_axis(part, verdicts, varied)}"
+            )
+        elif not label:
+            findings.append(f"The {method} prediction has no verdict in any cell.")
     header = ("prediction", *VERDICTS, "median error", "judged", "no verdict")
     note = (
         f"A prediction holds at an error of at most {percent(job.bounds.holds)} and fails from "
@@ -130,16 +154,21 @@ def _deciding_axis(table: pd.DataFrame, verdicts: "pd.Series[Any]", varied: list
     return sentence
 
 
-def _steps_summary(job: Job, table: pd.DataFrame) -> Section:
-    steps = table[job.endpoint]
-    finding = f"No cell reaches the {job.endpoint} endpoint."
-    if steps.count():
-        best = _row(table, int(steps.argmin()))
-        finding = (
+def _steps_summary(job: Job, table: pd.DataFrame, parts: Parts) -> Section:
+    findings = []
+    for label, part in parts.items():
+        steps = part[job.endpoint]
+        if not steps.count():
+            findings.append(f"No cell{_for(label)} reaches the {job.endpoint} endpoint.")
+            continue
+        best = _row(part, int(steps.argmin()))
+        median = if_reached(np.median(steps_of(part), keepdims=True))[0]
+        typical = "not reached" if np.isnan(median) else f"{median:,.0f}"
+        findings.append(
             f"The fewest steps to the {job.endpoint} endpoint are {_steps(best[job.endpoint])}, at "
-            f"{_where(job, best)}. The median is {steps.median():,.0f}."
+            f"{_where(job, best)}. The median{_for(label)} is {typical}."
         )
-    return Section("Conclusion", [finding, _statuses(table)])
+    return Section("Conclusion", [*findings, _statuses(table)])
 
 
 def _cases(job: Job, table: pd.DataFrame) -> Section:
@@ -149,7 +178,7 @@ def _cases(job: Job, table: pd.DataFrame) -> Section:
     fewness = -table[job.endpoint].to_numpy(float, na_value=np.nan)
     scores = pd.Series(np.fmin.reduce(errors) if errors else fewness, dtype=float)
     counts = [*(["t0"] if job.predictor_names else []), job.endpoint, *job.predictor_names]
-    rows, plots = [], []
+    rows, curves = [], []
     # Neighbouring cells often have the same counts, and would show the same picture.
     leaders = table.loc[scores.dropna().nlargest(10_000).index, counts].drop_duplicates()
     for index in leaders.index[:_CASES]:
@@ -157,9 +186,9 @@ def _cases(job: Job, table: pd.DataFrame) -> Section:
         rows.append(
             [_value(row[name]) for name in job.grid.axes] + [_steps(row[n]) for n in counts]
         )
-        plots.append(Plot(f"case-{index}", _where(job, row), partial(_curves, job, index, row)))
+        curves.append(Plot(f"case-{index}", _where(job, row), partial(_curves, job, index, row)))
     tables = [Table("Steps", [*job.grid.axes, *counts], rows)] if rows else []
-    return Section(title, tables=tables, plots=plots)
+    return Section(title, tables=tables, plots=curves)
 
 
 def _curves(job: Job, index: int, row: "pd.Series[Any]", ax: Any) -> None:
@@ -168,7 +197,7 @@ def _curves(job: Job, index: int, row: "pd.Series[Any]", ax: Any) -> None:
     roles = job.roles[::-1]
     ends = [row["t0" if role == "reference" else job.endpoint] for role in roles]
     options = job.options_at("optimizer", cell)
-    loss_against_steps(
+    plots.loss_against_steps(
         problem,
         [job.optimizer_at(role, cell) for role in roles],
         [min(2 * end + 10, LAST_STEP) for end in ends],
@@ -205,5 +234,5 @@ def _set_up(job: Job, table: pd.DataFrame) -> Table:
         rows[name] = ", ".join(values)
         if axis.numeric and len(axis.values) > 7:
             low, high = table[name].min(), table[name].max()
-            rows[name] = f"{len(axis.values):,} values from {low:.4g} to {high:.4g}"
+            rows[name] = f"{len(axis.values):,} values from {number(low)} to {number(high)}"
     return Table(f"{len(table):,} cells", ("setting", "value"), list(rows.items()))

@@ -18,8 +18,7 @@ POINTS = 200
 def finish(ax: Axes, label: str, scale: str = "log") -> Axes:
     ax.set(xlabel="steps", ylabel=label, yscale=scale)
     ax.xaxis.set_major_formatter(EngFormatter(sep=""))
-    if ax.get_legend_handles_labels()[0]:
-        style.legend(ax)
+    style.legend(ax)
     return ax
 
 
@@ -35,12 +34,16 @@ def draw_layers(layers: Mapping[str, Mapping[str, Floats]], ax: Axes | None) -> 
             [np.sqrt(np.mean(samples[column][part] ** 2)) for part in parts]
             for column in ("angle", "predicted", "equilibrium")
         )
-        ax.plot(steps, predicted, label=None if index else "predicted", **TARGET)
+        if not ax.lines:
+            ax.plot([], [], label="predicted", **TARGET)
+        dashed: dict[str, Any] = TARGET | {"color": style.colour(index) if few else "black"}
+        ax.plot(steps, predicted, **dashed)
         if np.ptp(samples["lr"]):
             label = None if index else "equilibrium at the rate"
             ax.plot(steps, equilibrium, label=label, color=style.GUIDE, linestyle=":")
         if few:
-            ax.plot(steps, measured, color=style.colour(index), label=style.plain(name))
+            look: dict[str, Any] = {"marker": style.marker(index), "markevery": 0.1, "ms": 4}
+            ax.plot(steps, measured, color=style.colour(index), label=style.plain(name), **look)
         else:
             label = None if index else f"{len(layers)} layers"
             ax.plot(steps, measured, color=style.colour(0), alpha=0.3, label=label)

@@ -147,8 +147,8 @@ def _drawing(trials: list[Trial], directions: int) -> Callable[[Any], None]:
             own = [t for t in trials if (t.optimizer, t.directions) == (name, directions)]
             ratios = [[encoded(t.predicted) / t.observed for t in own if t.q == q] for q in levels]
             low, middle, high = np.transpose([np.quantile(r, [0.25, 0.5, 0.75]) for r in ratios])
-            look = {"color": style.colour(index), "ls": style.dashes(index)}
-            ax.plot(levels, middle, marker="o", ms=3.5, label=name, **look)
+            look = style.line(index)
+            ax.plot(levels, middle, marker=style.marker(index), ms=4, label=name, **look)
             ax.fill_between(levels, low, high, color=look["color"], alpha=0.1, lw=0)
         if directions == 1:
             fine = np.geomspace(min(levels), max(levels))
@@ -157,6 +157,6 @@ def _drawing(trials: list[Trial], directions: int) -> Callable[[Any], None]:
         ax.set_ylim(0.9, 3.2)
         ax.invert_xaxis()
         style.guide(ax, 1 + Bounds().holds, "holds")
-        style.legend(ax)
+        style.legend(ax, [style.band_key("the middle half")])
 
     return draw

@@ -204,12 +204,14 @@ def _findings(trials: list[Trial], shown: list[Trial], rotated: list[dict[str, A
 
 def _by_h(trials: list[Trial], ax: Any) -> None:
     single = [trial for trial in trials if len(trial.condition.curvature) == 1]
-    _draw(ax, "h", [(LR * t.condition.curvature[0], f"q = {t.condition.q:g}", t) for t in single])
+    points = [(LR * t.condition.curvature[0], f"q = {t.condition.q:g}", t) for t in single]
+    _draw(ax, "h = lr × curvature", points)
 
 
 def _by_alpha(trials: list[Trial], ax: Any) -> None:
     pairs = [(trial.condition, trial) for trial in trials if len(trial.condition.curvature) == 2]
-    _draw(ax, "α", [(c.shares[0], f"fast {c.curvature[1]:g}, q = {c.q:g}", t) for c, t in pairs])
+    points = [(c.shares[0], f"fast {c.curvature[1]:g}, q = {c.q:g}", t) for c, t in pairs]
+    _draw(ax, "α, the slow direction's share", points)
 
 
 def _draw(ax: Any, axis: str, points: list[tuple[float, str, Trial]]) -> None:

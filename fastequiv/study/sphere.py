@@ -186,7 +186,7 @@ def _scale_drops_out() -> Section:
     )
     plot = Plot(
         "scale-drops-out",
-        "The scale of the gradient and of the initial weights drop out of the angle.",
+        "The scales of the gradient and of the initial weights drop out of the angle.",
         lambda ax: plots.simulated_series(traces, "angle", ax),
     )
     return _part("scale", "The scale drops out", rows, finding, plot)
