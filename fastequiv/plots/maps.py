@@ -12,6 +12,7 @@ from matplotlib import colormaps
 from matplotlib.artist import Artist
 from matplotlib.axes import Axes
 from matplotlib.axis import Axis
+from matplotlib.colorbar import Colorbar
 from matplotlib.colors import BoundaryNorm, ListedColormap, LogNorm
 from matplotlib.lines import Line2D
 from matplotlib.patches import Patch, Rectangle
@@ -109,6 +110,13 @@ def _summed(table: pd.DataFrame, *shown: str) -> str:
     return f"(median over {', '.join(varied)})" if varied else ""
 
 
+def _colour_bar(maps: list[_Map], mesh: Any, **look: Any) -> Colorbar:
+    panels = [one.ax for one in maps]
+    # A tight layout cannot place a bar beside a list of axes.
+    can_share = panels[0].figure.figure.get_constrained_layout()
+    return panels[0].figure.colorbar(mesh, ax=panels if can_share else panels[-1], **look)
+
+
 def _finish(maps: list[_Map], keys: list[Artist], missing: str) -> Axes:
     if any(one.has_gaps for one in maps):
         missing += ", or not swept"
@@ -158,8 +166,7 @@ def validity_map(
             if one.outline(inside, dashes):
                 keys[label] = Line2D([], [], color="black", lw=1.2, ls=dashes, label=label)
     label = f"error of the {method} prediction"
-    panels = [one.ax for one in maps]
-    panels[0].figure.colorbar(mesh, ax=panels, label=label, ticks=levels[:-1], format=as_percent)
+    _colour_bar(maps, mesh, label=label, ticks=levels[:-1], format=as_percent)
     return _finish(maps, list(keys.values()), "no verdict")
 
 
@@ -182,7 +189,6 @@ def steps_map(table: pd.DataFrame, x: str, y: str, ax: Axes | None = None) -> Ax
     found = np.concatenate([one.grid[np.isfinite(one.grid)] for one in maps])
     low, high = (found.min(), found.max() + 1) if len(found) else (1, 10)
     meshes = [one.paint(cmap=colormaps["viridis"], norm=LogNorm(low, high)) for one in maps]
-    panels = [one.ax for one in maps]
-    bar = panels[0].figure.colorbar(meshes[0], ax=panels, label=f"steps ({endpoint})")
+    bar = _colour_bar(maps, meshes[0], label=f"steps ({endpoint})")
     label_logarithmic(bar.ax.yaxis, low, high)
     return _finish(maps, [], "not reached")

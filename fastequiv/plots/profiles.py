@@ -73,10 +73,11 @@ def error_against(table: pd.DataFrame, axis: str, ax: Axes | None = None) -> Axe
     """
     methods = sweep_table.methods_of(table) or [""]
     errors = {name: sweep_table.errors_of(table, name) for name in methods}
+    judged = [name for name in methods if not np.isnan(errors[name]).all()]
     parts = sweep_table.by_optimizer(table, [axis])
     panels, keys = style.panels(ax, len(parts)), list[Artist]()
     for panel, (label, rows) in zip(panels, parts.items(), strict=True):
-        lines = {name: (values, rows) for name, values in errors.items()}
+        lines = {name: (errors[name], rows) for name in judged}
         keys = _profiles(table, axis, lines, panel) or keys
         error_axis(panel, sweep_table.bounds_of(table))
         style.title(panel, style.plain(label), narrow=len(panels) > 1)

@@ -34,10 +34,8 @@ def draw_layers(layers: Mapping[str, Mapping[str, Floats]], ax: Axes | None) -> 
             [np.sqrt(np.mean(samples[column][part] ** 2)) for part in parts]
             for column in ("angle", "predicted", "equilibrium")
         )
-        if not ax.lines:
-            ax.plot([], [], label="predicted", **TARGET)
         dashed: dict[str, Any] = TARGET | {"color": style.colour(index) if few else "black"}
-        ax.plot(steps, predicted, **dashed)
+        ax.plot(steps, predicted, label=None if index else "predicted", **dashed)
         if np.ptp(samples["lr"]):
             label = None if index else "equilibrium at the rate"
             ax.plot(steps, equilibrium, label=label, color=style.GUIDE, linestyle=":")

@@ -130,6 +130,8 @@ def test_each_optimizer_has_its_own_lines(rivals):
     assert np.ravel([line.get_ydata() for line in ax.lines]).tolist() == table["first"].tolist()
     drawn = [one.lines[1].get_ydata() for one in panels(plots.error_against(table, "alpha"))]
     assert np.ravel(drawn).tolist() == table["startup_error"].tolist()
+    adam = table[table["optimizer"] == "Adam"]
+    assert keys(plots.error_against(adam, "alpha")) == ["steady", "startup"]
     assert "SGD: not reached" in keys(plots.steps_against(rivals[rivals["lr"] == 10], "alpha"))
 
 
@@ -212,6 +214,13 @@ def test_a_legend_stays_on_a_figure_that_makes_no_room_for_it(rivals):
     ax = plots.steps_against(rivals, "lr", pyplot.subplots()[1])
     ax.figure.draw_without_rendering()
     assert all(ax.bbox.contains(*at) for at in ax.get_legend().get_window_extent().corners())
+
+
+@pytest.mark.filterwarnings("error")
+def test_maps_fit_a_tight_layout(rivals):
+    for table in rivals, rivals[rivals["optimizer"] == "Adam"]:
+        ax = pyplot.subplots(layout="tight", figsize=(11, 4))[1]
+        assert_readable(plots.validity_map(table, "alpha", "lr", ax=ax))
 
 
 def test_lines_differ_without_their_colours():
