@@ -26,8 +26,10 @@ if TYPE_CHECKING:
     from fastequiv.optimizers.signs import Lion, SignDescent
     from fastequiv.optimizers.user_rule import rule
     from fastequiv.prediction import equivalent_time, predict_steps
-    from fastequiv.predictors.fit.fit import Fit, fit_loss_curve
+    from fastequiv.predictors.fit.fit import Fit, fit_loss_curve, fit_runs
     from fastequiv.predictors.fit.forecast import Forecast
+    from fastequiv.predictors.fit.ranking import RankedSchedule, ScheduleRanking
+    from fastequiv.predictors.fit.runs import LoggedRun
     from fastequiv.readers.logs import read_loss_log
     from fastequiv.readers.spectra import read_spectrum
     from fastequiv.readers.torch_settings import from_torch
@@ -47,12 +49,15 @@ __all__ = [
     "Forecast",
     "InputError",
     "Lion",
+    "LoggedRun",
     "LossLog",
     "NAdam",
     "Optimizer",
     "Quadratic",
     "RAdam",
     "RMSprop",
+    "RankedSchedule",
+    "ScheduleRanking",
     "SignDescent",
     "Status",
     "Verdict",
@@ -61,6 +66,7 @@ __all__ = [
     "families",
     "find_flips",
     "fit_loss_curve",
+    "fit_runs",
     "from_torch",
     "get_instruction_set",
     "get_threads",
@@ -92,8 +98,10 @@ _LAZY_NAMES = {
     "optimizers.signs": ("Lion", "SignDescent"),
     "optimizers.user_rule": ("rule",),
     "prediction": ("equivalent_time", "predict_steps"),
-    "predictors.fit.fit": ("Fit", "fit_loss_curve"),
+    "predictors.fit.fit": ("Fit", "fit_loss_curve", "fit_runs"),
     "predictors.fit.forecast": ("Forecast",),
+    "predictors.fit.ranking": ("RankedSchedule", "ScheduleRanking"),
+    "predictors.fit.runs": ("LoggedRun",),
     "readers.logs": ("read_loss_log",),
     "readers.spectra": ("read_spectrum",),
     "readers.torch_settings": ("from_torch",),
