@@ -33,6 +33,7 @@ if TYPE_CHECKING:
     from fastequiv.readers.logs import read_loss_log
     from fastequiv.readers.spectra import read_spectrum
     from fastequiv.readers.torch_settings import from_torch
+    from fastequiv.run_comparison import RunComparison, compare_runs
     from fastequiv.sweeps import find_flips, read_sweep, sweep
     from fastequiv.tuning import tune, tune_batch_sizes
     from fastequiv.verdicts import Verdict
@@ -57,11 +58,13 @@ __all__ = [
     "RAdam",
     "RMSprop",
     "RankedSchedule",
+    "RunComparison",
     "ScheduleRanking",
     "SignDescent",
     "Status",
     "Verdict",
     "compare",
+    "compare_runs",
     "equivalent_time",
     "families",
     "find_flips",
@@ -105,6 +108,7 @@ _LAZY_NAMES = {
     "readers.logs": ("read_loss_log",),
     "readers.spectra": ("read_spectrum",),
     "readers.torch_settings": ("from_torch",),
+    "run_comparison": ("RunComparison", "compare_runs"),
     "sweeps": ("find_flips", "read_sweep", "sweep"),
     "tuning": ("tune", "tune_batch_sizes"),
     "verdicts": ("Verdict",),

@@ -1,6 +1,5 @@
 """Predicted against true step counts, for one pair of optimizers."""
 
-import math
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
 from functools import cached_property
@@ -10,20 +9,21 @@ import numpy as np
 
 from fastequiv import checks, misses, predictors
 from fastequiv.checks import InputError
-from fastequiv.counts import Steps, decoded, encoded
-from fastequiv.display import Table, Tabular, count, percent
+from fastequiv.counts import Steps, decoded
+from fastequiv.display import Table, count
 from fastequiv.endpoints import ENDPOINTS, Endpoint, Endpoints
 from fastequiv.engine import Batch, RunOptions, answer
+from fastequiv.judged import Judged, judged
 from fastequiv.measure import fractions_for
 from fastequiv.optimizers import Optimizer, OptimizerColumns, check_optimizer
 from fastequiv.predictors import OneProblem, Questions
 from fastequiv.problems import Quadratic
 from fastequiv.progress import shows_progress
-from fastequiv.verdicts import VERDICTS, Bounds, Verdict, trusted
+from fastequiv.verdicts import Bounds, Verdict, trusted
 
 
 @dataclass(frozen=True, repr=False)
-class Comparison(Tabular):
+class Comparison(Judged):
     """What `compare` found.
 
     Attributes:
@@ -66,34 +66,6 @@ class Comparison(Tabular):
         """The other optimizer's steps to the endpoint."""
         return getattr(self.run, self.endpoint)  # type: ignore[no-any-return]
 
-    @property
-    def nearest(self) -> str | None:
-        """The predictor with the least error, or of a tie the first; None if none was judged, or
-        all say "never"."""
-        errors = {name: e for name, e in self.error.items() if e is not None and e < math.inf}
-        return min(errors, key=errors.__getitem__, default=None)
-
-    @property
-    def trust(self) -> str | None:
-        """The predictor to use on problems like this one: the nearest if it holds, else None."""
-        nearest = self.nearest
-        return nearest if nearest and self.verdict[nearest] is Verdict.HOLDS else None
-
-    @property
-    def advice(self) -> str:
-        """Which prediction to trust here, or that none can be, in a sentence."""
-        if not any(self.verdict.values()):
-            return "No prediction can be judged here."
-        if (nearest := self.nearest) is None:
-            return 'Trust none here: the prediction is "never", and the run gets there.'
-        if not self.trust:
-            side = "many" if self._is_over(nearest) else "few"
-            miss = f"{percent(self.error[nearest])} too {side} steps"
-            return f"Trust none here: the nearest, {nearest}, predicts {miss}."
-        others = [n for n, v in self.verdict.items() if v is Verdict.HOLDS and n != nearest]
-        also = f"; so {'do' if others[1:] else 'does'} {' and '.join(others)}" if others else ""
-        return f"Trust {nearest} here: it is the nearest, and it holds{also}."
-
     @cached_property
     def reason(self) -> str | None:
         """Why a clock misses, in a sentence; None if both hold, or the cause is not known."""
@@ -115,9 +87,6 @@ class Comparison(Tabular):
             reasons += [misses.oscillation_reason(self.problem, one, self.q) for one in pair]
         return next(filter(None, reasons), None)
 
-    def _is_over(self, name: str) -> bool:
-        return (self.predicted[name] or 0) > (self.observed or 0)
-
     def to_dict(self) -> dict[str, Any]:
         """The result as a dict.
 
@@ -125,28 +94,16 @@ class Comparison(Tabular):
             `q`, `endpoint`, `t0`, `observed`, `predicted`, `error`, `verdict`, `nearest`, `trust`,
             `advice` and `reason`; the problem and the optimizers as text; and both runs as dicts.
         """
-        names = ["q", "endpoint", "t0", "observed", "predicted", "error", "verdict"]
-        names += ["nearest", "trust", "advice", "reason"]
         return {
             **{name: repr(getattr(self, name)) for name in ("problem", "reference", "optimizer")},
-            **{name: getattr(self, name) for name in names},
+            "q": self.q,
+            "endpoint": self.endpoint,
+            **self._judgement(),
+            "reason": self.reason,
             **{name: getattr(self, name).to_dict() for name in ("reference_run", "run")},
         }
 
     def table(self) -> Table:
-        rows = [
-            ("reference (t0)", count(self.t0), "", ""),
-            ("observed", count(self.observed), "", ""),
-        ]
-        rows += [
-            (
-                f"predicted, {name}",
-                count(steps),
-                percent(self.error[name]),
-                self.verdict[name] or "-",
-            )
-            for name, steps in self.predicted.items()
-        ]
         notes = []
         for who, run in ((self.reference, self.reference_run), (self.optimizer, self.run)):
             if doubt := run.doubt(self.endpoint):
@@ -157,7 +114,7 @@ class Comparison(Tabular):
                 notes.append(f"{who}: 95% interval {count(interval[0])} to {count(interval[1])}.")
         notes += filter(None, [self.advice, self.reason])
         title = f"{self.optimizer} against {self.reference}, to q = {self.q:g} ({self.endpoint})"
-        return Table(title, ("", "steps", "error", "verdict"), rows, notes)
+        return self._table(title, notes)
 
 
 def choose_endpoint(
@@ -250,12 +207,8 @@ def compare(
         None if options.batch_size is None else np.array([options.batch_size]),
     )
     predicted = {one.name: decoded(predictors.predict(one, questions)[0]) for one in chosen}
-    errors, codes = bounds.judge(
-        np.array([encoded(steps) for steps in predicted.values()], np.int64),
-        ours[endpoint],
-        trusted(theirs, ours, endpoint),
-    )
-    rows = list(zip(predicted, errors.tolist(), codes.tolist(), strict=True))
+    is_trusted = bool(trusted(theirs, ours, endpoint)[0])
+    errors, verdicts = judged(predicted, decoded(ours[endpoint][0]), bounds, is_trusted)
     return Comparison(
         problem=problem,
         reference=reference,
@@ -265,6 +218,6 @@ def compare(
         reference_run=theirs.row(0, batches[0]),
         run=ours.row(0, batches[1]),
         predicted=predicted,
-        error={name: None if code < 0 else error for name, error, code in rows},
-        verdict={name: None if code < 0 else VERDICTS[code] for name, _, code in rows},
+        error=errors,
+        verdict=verdicts,
     )

@@ -100,6 +100,10 @@ def count(steps: float | None) -> str:
     return "-" if steps is None else "never" if steps == math.inf else f"{steps:,}"
 
 
+def loss_span(low: float, high: float) -> str:
+    return f"{low:#.4g}" + (" or more" if high == math.inf else f" to {high:#.4g}")
+
+
 def percent(fraction: float | None) -> str:
     return "-" if fraction is None or not math.isfinite(fraction) else f"{fraction:,.1%}"
 

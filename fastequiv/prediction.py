@@ -14,6 +14,7 @@ from fastequiv.engine import check_reachable
 from fastequiv.optimizers import Optimizer, OptimizerColumns, check_optimizer
 from fastequiv.predictors import PREDICTORS, OneProblem, Questions
 from fastequiv.predictors.clocks.catalogue import Coordinates, clock_of
+from fastequiv.predictors.gradient import gradient_size
 from fastequiv.problems import Quadratic
 from fastequiv.progress import shows_progress
 
@@ -43,7 +44,8 @@ def equivalent_time(
     Args:
         optimizer: Whose clock to read.
         steps: A step count, or a sequence of them.
-        grad: The gradient's size, or a sequence of sizes. Adaptive optimizers need it.
+        grad: The gradient's size in one coordinate, not its norm; or a sequence of sizes. Adaptive
+            optimizers need it.
         method: "startup" for the full clock, or "steady" to leave out the start-up.
 
     Returns:
@@ -85,6 +87,8 @@ def predict_steps(
     q: float | None = None,
     problem: Quadratic | None = None,
     grad: float | None = None,
+    grad_norm: float | None = None,
+    parameters: int | None = None,
     losses: ArrayLike | None = None,
     endpoint: Endpoint = "sustained",
 ) -> Steps | None:
@@ -100,7 +104,10 @@ def predict_steps(
             `fit_loss_curve` also gives a range. `predictors.register` adds others.
         q: For "curvature" and "fit", the fraction of the loss reached at t0.
         problem: Gives an adaptive clock its gradients, and "fit" the reference's curve.
-        grad: Instead of a problem, one gradient size for an adaptive clock.
+        grad: Instead of a problem, the gradient's size in one coordinate, for an adaptive clock.
+            It is not the norm, which is larger by the square root of the number of weights.
+        grad_norm: Instead of that, the norm of the whole gradient, as a training script logs it.
+        parameters: The number of weights, which `grad_norm` needs.
         losses: Instead of a problem, the reference's losses at steps 0 to t0, for "fit".
         endpoint: For "curvature" and "fit", the endpoint that t0 and the answer count to.
 
@@ -119,6 +126,7 @@ def predict_steps(
     44
     """
     checks.choice("method", method, PREDICTORS)
+    grad = gradient_size(grad, grad_norm, parameters)
     questions = question(t0, reference, optimizer, q, problem, grad, losses, endpoint)
     return predictions(questions, method)[method]
 

@@ -113,7 +113,7 @@ _PROBLEM = {
     "x0": {"type": _Numbers("normal"), "help": "The start, or the word 'normal'.  [default: 1]"},
     "x0_seed": {"type": COUNT, "help": "The seed of a normal start.  [default: 0]"},
     "share": _numbers("Instead: each direction's share of the initial loss."),
-    "grad_norm": _number("With --share, the norm of the initial gradient."),
+    "grad_norm": _number("The norm of the initial gradient, with --share or --parameters."),
     "gradient": _numbers("Instead: the initial gradient."),
     "optimum": _numbers("The optimum.  [default: 0]"),
     "multiplicity": _numbers("How many coordinates each entry stands for."),
@@ -123,55 +123,60 @@ _PROBLEM = {
     },
 }
 problem = group("problem", described_problem, **_PROBLEM)
-optional_problem = group(
-    "problem", lambda **given: described_problem(**given) if given else None, **_PROBLEM
-)
+written_problem = group("problem", dict, **_PROBLEM)
 
-optimizer = group(
-    "optimizer",
-    lambda optimizer="SGD", **changes: parse_optimizer(optimizer, **changes),
-    optimizer={
+
+def built_optimizer(optimizer: str = "SGD", **changes: Any) -> Optimizer:
+    return parse_optimizer(optimizer, **changes)
+
+
+_OPTIMIZER: dict[str, dict[str, Any]] = {
+    "optimizer": {
         "metavar": "NAME",
         "help": f"{', '.join([*BUILT_IN, *SHIPPED])} or file.py:YourRule, "
         "alone or as in 'Adam(lr=0.01, amsgrad=True)'. Arguments and defaults are torch's.  "
         "[default: SGD]",
     },
-    lr=_number("The learning rate."),
-    momentum=_number("For SGD and RMSprop."),
-    dampening=_number("For SGD."),
-    nesterov=_flag("For SGD."),
-    weight_decay=_number("For every optimizer; decoupled in AdamW."),
-    betas=_numbers("For Adam, AdamW, NAdam and RAdam."),
-    alpha=_number("For RMSprop."),
-    eps=_number("For the adaptive optimizers."),
-    schedule={"metavar": "TEXT", "help": "Factors on the rate: 'cosine(1000, warmup=100)'."},
-    preconditioner=_number("For SGD: multiply the gradient by curvature^-P."),
-    ema=_number("Measure the loss at a moving average of the weights."),
+    "lr": _number("The learning rate."),
+    "momentum": _number("For SGD and RMSprop."),
+    "dampening": _number("For SGD."),
+    "nesterov": _flag("For SGD."),
+    "weight_decay": _number("For every optimizer; decoupled in AdamW."),
+    "betas": _numbers("For Adam, AdamW, NAdam and RAdam."),
+    "alpha": _number("For RMSprop."),
+    "eps": _number("For the adaptive optimizers."),
+    "schedule": {"metavar": "TEXT", "help": "Factors on the rate: 'cosine(1000, warmup=100)'."},
+    "preconditioner": _number("For SGD: multiply the gradient by curvature^-P."),
+    "ema": _number("Measure the loss at a moving average of the weights."),
+}
+
+
+optimizer = group("optimizer", built_optimizer, **_OPTIMIZER)
+written_optimizer = group("written", dict, **_OPTIMIZER)
+
+
+def built_reference(
+    optimizer: Optimizer, reference: str = "SGD", reference_lr: float | None = None
+) -> Optimizer:
+    if reference_lr is None and "(" not in reference:
+        reference_lr = optimizer.arguments["lr"]
+    changes: dict[str, Any] = {} if reference_lr is None else {"lr": reference_lr}
+    return parse_optimizer(reference, **changes)
+
+
+written_reference = group(
+    "reference",
+    dict,
+    reference={
+        "metavar": "NAME",
+        "help": "The optimizer that took t0 steps, written like --optimizer. Without arguments it "
+        "takes that one's rate.  [default: SGD]",
+    },
+    reference_lr=_number("The reference's learning rate."),
 )
 
-
-def reference(command: Command) -> Command:
-    """Goes below `optimizer`, whose rate is the default."""
-
-    @click.option(
-        "--reference",
-        metavar="NAME",
-        default="SGD",
-        help="The optimizer that took t0 steps, written like --optimizer. Without arguments it "
-        "takes that one's rate.  [default: SGD]",
-    )
-    @click.option("--reference-lr", type=float, help="The reference's learning rate.")
-    @wraps(command)
-    def with_reference(
-        reference: str, reference_lr: float | None, optimizer: Optimizer, **rest: Any
-    ) -> Any:
-        if reference_lr is None and "(" not in reference:
-            reference_lr = optimizer.arguments["lr"]
-        changes: dict[str, Any] = {} if reference_lr is None else {"lr": reference_lr}
-        return command(reference=parse_optimizer(reference, **changes), optimizer=optimizer, **rest)
-
-    return with_reference
-
+PARAMETERS = {"type": COUNT, "help": "The number of trained weights, for a logged --grad-norm."}
+parameters = click.option("--parameters", **PARAMETERS)  # type: ignore[arg-type]
 
 run = group(
     "run",

@@ -1,60 +1,133 @@
-"""A logged loss curve, its fit, and the curve predicted for another optimizer."""
+"""Logged losses, their fit, and the curve forecast for another run."""
 
 import numpy as np
 from matplotlib.axes import Axes
 
 from fastequiv import plot_style as style
 from fastequiv.checks import Floats
-from fastequiv.display import count
+from fastequiv.display import count, rounded, rounded_apart
+from fastequiv.plots.scales import label_logarithmic
 from fastequiv.predictors.fit.fit import Fit
 from fastequiv.predictors.fit.forecast import Forecast
+from fastequiv.predictors.fit.runs import LoggedRun
+
+_DOTS = 250
+_FLAT = 2.0  # a late fall by less than this factor is drawn on linear axes
+_LATE = 0.1  # of the shortest log
+_MOST_LABELS = 6
 
 
-def fitted_curve(fit: Fit, forecast: Forecast | None = None, ax: Axes | None = None) -> Axes:
-    """A log and the curve fitted to it, above the floor.
+def fitted_curve(
+    fit: Fit, forecast: Forecast | None = None, ax: Axes | None = None, *, steps: int | None = None
+) -> Axes:
+    """The logs and the curves fitted to them, above the floor.
 
     Args:
-        fit: What `fit_loss_curve` returned.
-        forecast: What `fit.predict` returned. It adds its curve, its count and its range.
+        fit: What `fit_runs` or `fit_loss_curve` returned.
+        forecast: What `fit.predict` returned. It adds its curve and band, its count and its range.
         ax: Where to draw; by default a new figure.
+        steps: How far to draw the forecast. By default, somewhat past its count.
 
     Returns:
         The axes.
     """
-    ax, bins = style.prepared(ax), fit.bins
-    shift = fit.offset - fit.floor
-    ax.plot(bins.step, bins.loss + shift, "o", ms=3, mew=0, color="#aaaaaa", label="log")
-    ax.set_yscale("log")
-    low = ax.dataLim.minposy / 1.3
-    steps = _steps(bins.step[0], bins.step[-1])
-    label = style.plain(f"fit: {fit.reference}")
-    ax.plot(steps, fit.curve(fit.reference, steps) - fit.floor, color=style.colour(0), label=label)
-    ax.set_xscale("symlog", linthresh=1, linscale=0.3)
+    ax = style.prepared(ax)
+    is_flat = _is_flat(fit)
+    spaced = np.linspace if is_flat else _geometric
+    begin = _LATE * min(run.end for run in fit.runs) if is_flat else 0
+    for index, (run, label) in enumerate(zip(fit.runs, _labels(fit), strict=True)):
+        colour = style.colour(index + (index > 0))  # the second colour is the forecast's
+        x, y = _dots(run, spaced(max(begin, run.steps[0]), run.end, _DOTS))
+        ax.plot(x, y - fit.floor, style.marker(index), ms=2.5, mew=0, color=colour, alpha=0.45)
+        drawn = spaced(x[0], x[-1], 1000).round()
+        if run in fit.logs.fitted:
+            curve = fit.loss_curve(run.optimizer, drawn, batch_size=run.batch_size) - fit.floor
+            ax.plot(drawn, curve, color=colour, lw=1, label=label)
+    if not is_flat:
+        ax.set(yscale="log")
+        ax.set_xscale("symlog", linthresh=1, linscale=0.3)
+    top = min(ax.dataLim.y1, 3 * max(run.losses[0] for run in fit.runs) - fit.floor)
+    begin, levels = ax.dataLim.x0, [ax.dataLim.y0 if is_flat else ax.dataLim.minposy, top]
     ax.set(xlabel="steps", ylabel="loss above the floor" if fit.floor else "loss")
-    high = 1.3 * ax.dataLim.y1
-    if forecast is not None and (goal := forecast.target - fit.floor) > 0:
-        style.guide(ax, goal, "goal")
-        low = min(low, goal / 1.5)
+
+    keys = []
+    if forecast is not None and not fit.refusal_for(forecast.optimizer):
+        drawn = spaced(begin, steps or _last_step(fit, forecast), 1000).round()
+        lowest = _draw_forecast(ax, fit, forecast, drawn)
+        levels.append(lowest if is_flat else max(lowest, levels[0] / 4))
+        keys.append(style.band_key("its range" + ", with no upper end" * _is_open(fit, forecast)))
+    if forecast is not None and forecast.target > fit.floor:
+        style.guide(ax, forecast.target - fit.floor, "goal")
+        levels.append(forecast.target - fit.floor)
+    _frame(ax, begin, min(levels), max(levels), is_flat)
     if forecast is not None and forecast.steps is not None:
-        _draw_forecast(ax, fit, forecast)
+        style.title(ax, f"steps to the goal: {count(forecast.steps)} ({forecast.span})")
     elif forecast is not None or fit.refusal:
-        ax.set_title("no prediction", fontsize="medium")
-    ax.set(ylim=(low, high), xlim=(bins.step[0] * 0.8, None))
-    style.legend(ax)
+        style.title(ax, "no prediction of the steps")
+    style.legend(ax, keys)
     return ax
 
 
-def _steps(first: float, last: float) -> Floats:
-    return np.unique(np.append(first, np.geomspace(max(first, 1), max(last, 1), 1000)).round())
+def _is_flat(fit: Fit) -> bool:
+    run = min(fit.runs, key=lambda one: one.end)
+    late = run.losses[run.steps >= _LATE * run.end] - fit.floor
+    tenth = len(late) // 10 + 1
+    return bool(len(late) > 10 and late[:tenth].mean() < _FLAT * late[-tenth:].mean())
 
 
-def _draw_forecast(ax: Axes, fit: Fit, forecast: Forecast) -> None:
+def _geometric(first: float, last: float, count: int) -> Floats:
+    return np.append(first, np.geomspace(max(first, 1), max(last, 1), count))
+
+
+def _labels(fit: Fit) -> list[str | None]:
+    if len(fit.runs) > _MOST_LABELS:
+        return [f"{len(fit.runs)} logs and their fits", *[None] * (len(fit.runs) - 1)]
+    names = rounded_apart([run.name or run.optimizer for run in fit.runs])
+    return [style.plain(f"log and fit: {name}") for name in names]
+
+
+def _dots(run: LoggedRun, edges: Floats) -> tuple[Floats, Floats]:
+    """The mean step and loss from each edge to the next."""
+    starts = np.unique(np.searchsorted(run.steps, edges).clip(max=len(run.steps) - 1))
+    rows = np.diff(starts, append=len(run.steps))
+    return np.add.reduceat(run.steps, starts) / rows, np.add.reduceat(run.losses, starts) / rows
+
+
+def _last_step(fit: Fit, forecast: Forecast) -> float:
     counts = [n for n in (forecast.steps, forecast.low, forecast.high) if n and n < np.inf]
-    last = 1.5 * max(counts, default=fit.bins.step[-1])
-    steps, colour = _steps(fit.bins.step[0], last), style.colour(1)
-    label = style.plain(f"predicted: {forecast.optimizer}")
-    ax.plot(steps, fit.curve(forecast.optimizer, steps) - fit.floor, color=colour, label=label)
-    if counts:
-        ax.axvspan(min(counts), min(forecast.high or 0, last), color=colour, alpha=0.15, lw=0)
-        ax.plot(forecast.steps or 0, forecast.target - fit.floor, "o", color=colour)
-    ax.set_title(f"steps to the goal: {count(forecast.steps)} ({forecast.span})", fontsize="medium")
+    last = 1.3 * min(max(counts), 3 * counts[0]) if counts else fit.runs[0].end
+    schedule = forecast.optimizer.rate_schedule
+    return max(last, (schedule and schedule.end) or 0, 2)
+
+
+def _is_open(fit: Fit, forecast: Forecast) -> bool:
+    return bool(
+        fit.loss_range(forecast.optimizer, [1], batch_size=forecast.batch_size)[1] == np.inf
+    )
+
+
+def _draw_forecast(ax: Axes, fit: Fit, forecast: Forecast, steps: Floats) -> float:
+    """Gives the lowest loss drawn. A band with no upper end is drawn up to the curve."""
+    optimizer, size, colour = forecast.optimizer, forecast.batch_size, style.colour(1)
+    curve = fit.loss_curve(optimizer, steps, batch_size=size) - fit.floor
+    low, high = (edge - fit.floor for edge in fit.loss_range(optimizer, steps, batch_size=size))
+    label = style.plain(f"forecast: {rounded(optimizer)}")
+    ax.plot(steps, curve.clip(max=1e30), color=colour, ls=style.dashes(1), label=label)
+    high = np.where(high < np.inf, high, curve).clip(max=1e30)
+    ax.fill_between(steps, low.clip(max=1e30), high, color=colour, alpha=style.BAND_OPACITY, lw=0)
+    if forecast.steps is not None and forecast.steps <= steps[-1]:
+        level = forecast.target - fit.floor
+        ends = [forecast.low or 0, min(forecast.high or 0, steps[-1])]
+        ax.plot(ends, [level, level], color=colour, lw=2.5, solid_capstyle="butt")
+        ax.plot(forecast.steps, level, "o", color=colour, mec="white")
+    return float(low.min())
+
+
+def _frame(ax: Axes, begin: float, low: float, high: float, is_flat: bool) -> None:
+    if is_flat:
+        margin = 0.04 * (high - low) or 0.1
+        ax.set(ylim=(low - margin, high + margin), xlim=(0, None))
+        ax.xaxis.set_major_formatter("{x:,.0f}")
+    elif 0 < low < np.inf:
+        ax.set(ylim=(low / 1.3, high * 1.3), xlim=(begin * 0.8, None))
+        label_logarithmic(ax.yaxis, low / 1.3, high * 1.3)

@@ -5,8 +5,6 @@ import math
 from fastequiv import checks
 from fastequiv.checks import InputError, Interval
 
-GRADIENT = Interval(1e-100, 1e100)
-
 
 def gradient_size(
     grad: float | None, grad_norm: float | None, parameters: int | None

@@ -39,7 +39,7 @@ class Coordinates(NamedTuple):
         if self.gradient is None:
             raise InputError(
                 f"the clock of {optimizer.name} depends on the size of the gradient: "
-                "give grad, or a problem"
+                "give grad_norm and parameters, grad (in one coordinate), or a problem"
             )
         if self.gradient[-1] > self.gradient[0] * (1 + 1e-14):
             return self.gradient

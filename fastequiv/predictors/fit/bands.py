@@ -33,7 +33,7 @@ def losses_by_direction(optimizer: SGD, curvature: Floats, steps: Floats) -> Flo
 
 def _slope(optimizer: SGD, curvature: Floats) -> Floats:
     slope = curvature ** (1 - optimizer.preconditioner) + optimizer.weight_decay
-    return slope * (curvature > 0)  # type: ignore[no-any-return]
+    return slope * (curvature > 0)
 
 
 @dataclass(frozen=True)

@@ -8,10 +8,10 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from fastequiv.checks import Floats, Integers
-from fastequiv.predictors.fit.points import falling
+from fastequiv.checks import Floats
+from fastequiv.predictors.fit.smoothing import cells_of, means
 
-_NARROWEST, _WIDEST = 0.1, 0.3  # a cell, in the clock's logarithm
+_NARROWEST = 0.1  # a cell, in the clock's logarithm
 _NEIGHBOURS = 15  # points over which the scatter is taken to be even
 
 
@@ -36,26 +36,12 @@ def bend_of(
 ) -> Bend:
     """From each point's clock, loss and rows, and the model's loss and noise part there."""
     shift = float(clock[clock > 0].min(initial=1.0))
-    place = np.log(clock + shift)
-    width = np.clip(2 * scatter, _NARROWEST, _WIDEST)
-    cells = np.unique(np.ceil((place - place.max()) / width), return_inverse=True)[1]
-
-    def means(values: Floats) -> Floats:
-        return np.bincount(cells, values * rows) / np.bincount(cells, rows)
-
-    cells = _pooled(means(loss - noise), np.bincount(cells, rows))[cells]
-    model = model + 1e-300
-    logged = np.maximum(means(loss), 1e-16 * means(model))
-    error = np.sqrt(means(_variances(loss / model)) / np.bincount(cells)) * means(model) / logged
-    return Bend(shift, means(place), np.log(logged / means(model)), error.clip(max=1.0))
-
-
-def _pooled(losses: Floats, rows: Floats) -> Integers:
-    """New numbers for the cells, which join those whose order scatter has upset. A rise after the
-    lowest one may be real, as when a network overfits."""
-    lowest = int(losses.argmin()) + 1
-    smooth = np.append(falling(losses[:lowest], rows[:lowest]), losses[lowest:])
-    return np.append(0, np.cumsum(np.diff(smooth) != 0))
+    place, model = np.log(clock + shift), model + 1e-100
+    cells = cells_of(place, loss - noise, rows, scatter, _NARROWEST)
+    ratio = (means(cells, loss, rows) / means(cells, model, rows)).clip(1e-16, 1e16)
+    variance = means(cells, _variances((loss / model).clip(-1e16, 1e16)), rows) / np.bincount(cells)
+    error = (np.sqrt(variance) / ratio).clip(max=1.0)
+    return Bend(shift, means(cells, place, rows), np.log(ratio), error)
 
 
 def _variances(ratios: Floats) -> Floats:

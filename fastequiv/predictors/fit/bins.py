@@ -22,7 +22,7 @@ class Stretches:
     @property
     def stride(self) -> Floats:
         """The steps between a group's rows, were they evenly spaced."""
-        return np.maximum(self.spread * np.sqrt(12 / np.maximum(self.rows**2 - 1, 1)), 1)  # type: ignore[no-any-return]
+        return np.maximum(self.spread * np.sqrt(12 / np.maximum(self.rows**2 - 1, 1)), 1)
 
 
 @dataclass(frozen=True)

@@ -17,7 +17,6 @@ from fastequiv.problems import Quadratic
 
 _MOST_MISFIT = 0.01  # beyond the noise, as a part of the loss
 _LAST_BIN = 0.02
-_ALL_SCATTER, _LONG = 1.1, 300  # over so many bins, a residual this near the scatter is all noise
 _PLAIN_MISFIT = 0.15  # more than a usual log's noise
 
 
@@ -132,8 +131,7 @@ def resolved(run: LoggedRun, offset: float, settled: bool) -> Directions:
         bins = with_windows(bins, log.first_steps, log.last_steps, singles)
     found = Directions(reference, bins, fit_spectrum(bins, reference, settled), settled)
     # Steep directions would also soak up noise, and predict that a plainer optimizer diverges.
-    unexplained = found.residual > max(1e-3, _ALL_SCATTER * found.scatter * (len(bins.loss) > _LONG))
-    if unexplained and reference.momentum and not reference.nesterov:
+    if found.residual > 1e-3 and reference.momentum and not reference.nesterov:
         steep = replace(found, spectrum=fit_spectrum(bins, reference, settled, steep=True))
         sparing = 3 * steep.spectrum.directions < len(bins.loss)
         if steep.residual < found.residual / 2 and (sparing or found.residual > _PLAIN_MISFIT):

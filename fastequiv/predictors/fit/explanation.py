@@ -11,11 +11,11 @@ import numpy as np
 
 from fastequiv.optimizers import SGD
 from fastequiv.predictors.fit.directions import Directions, resolvable, resolved
-from fastequiv.predictors.fit.points import blew_up, falls, points_of, scatter
+from fastequiv.predictors.fit.points import blew_up, falls, points_of
 from fastequiv.predictors.fit.runs import LoggedRun
+from fastequiv.predictors.fit.smoothing import ROUNDING, scatter
 from fastequiv.predictors.fit.trend import Evidence, Trend, fit_trend
 
-_ROUNDING = 1e-5  # a scatter up to this is that of printed digits
 _AGREEMENT = 2e-3  # of the directions from one log with another log
 
 
@@ -45,7 +45,7 @@ class Explanation:
 
     @cached_property
     def noisy(self) -> bool:
-        return any(scatter(run.losses - self.offset) > _ROUNDING for run in self.fitted)
+        return any(scatter(run.losses - self.offset) > ROUNDING for run in self.fitted)
 
     @cached_property
     def grad(self) -> float | None:
@@ -73,7 +73,7 @@ class Explanation:
             return False
         some = slice(None, None, len(run.steps) // 1000 + 1)
         losses = run.losses[some] - self.offset
-        errors = found.curve(run.optimizer, run.steps[some] * 1.0) - losses
+        errors = found.curve(run.optimizer, run.steps[some].astype(float)) - losses
         scale = np.maximum.accumulate(np.abs(losses)[::-1])[::-1]
         return bool(np.median(np.abs(errors) - _AGREEMENT * scale) <= 0)
 

@@ -21,7 +21,7 @@ from fastequiv.predictors.fit.explanation import Explanation
 from fastequiv.predictors.fit.forecast import Forecast
 from fastequiv.predictors.fit.prospect import Prospect
 from fastequiv.predictors.fit.ranking import ScheduleRanking, ranking
-from fastequiv.predictors.fit.runs import BATCH_SIZE, LoggedRun
+from fastequiv.predictors.fit.runs import BATCH_SIZE, LoggedRun, check_runs
 from fastequiv.problems import Quadratic
 from fastequiv.progress import shows_progress
 
@@ -69,7 +69,18 @@ class Fit(Tabular):
     @property
     def refusal(self) -> str | None:
         """Why the logs support no forecast at all, or None."""
-        return None if self.logs.fitted else Prospect(self.logs, self.reference, None).refusal
+        return None if self.logs.fitted else self.refusal_for(self.reference)
+
+    def refusal_for(self, optimizer: Optimizer) -> str | None:
+        """Why the logs cannot bear on an optimizer at all.
+
+        Args:
+            optimizer: Any optimizer.
+
+        Returns:
+            The reason, and the run that would settle it; or None if `loss_curve` will answer.
+        """
+        return self._prospect(optimizer, None).refusal
 
     @property
     def notes(self) -> tuple[str, ...]:
@@ -260,7 +271,7 @@ class Fit(Tabular):
 
 def _steps(steps: int | ArrayLike) -> Floats:
     if isinstance(steps, list | tuple | range) or np.ndim(steps) > 0:
-        return checks.integers("steps", steps, 0, LONGEST) * 1.0
+        return checks.integers("steps", steps, 0, LONGEST).astype(float)
     return np.arange(checks.integer("steps", steps, 0, _LONGEST_CURVE) + 1.0)
 
 
@@ -281,14 +292,9 @@ def fit_runs(runs: LoggedRun | Iterable[LoggedRun], *, floor: Floor = 0.0) -> Fi
         InputError: For a bad argument, or if only some of the runs have a batch size.
     """
     given = tuple(islice(runs, _MOST_RUNS + 1)) if isinstance(runs, Iterable) else (runs,)
-    for run in given:
-        checks.instance("each run", run, LoggedRun, "fastequiv.LoggedRun(losses, optimizer)")
-        if run.optimizer.preconditioning:
-            raise InputError(f"a fit needs runs without a preconditioner, got {run.optimizer}")
+    check_runs(given)
     if not 1 <= len(given) <= _MOST_RUNS:
         raise InputError(f"runs must hold 1 to {_MOST_RUNS} runs, got {'more' if given else 0}")
-    if len({run.batch_size is None for run in given}) > 1:
-        raise InputError("give every run its batch_size, or none of them")
     settled = isinstance(floor, str) and floor == "fit"
     offset = 0.0 if settled else checks.number("floor, unless it is 'fit',", floor, FINITE)
     for run in given:

@@ -95,6 +95,6 @@ def boldness(logged: Settings, asked: Settings, noisy: bool) -> float:
     if logged.rule != asked.rule:
         return math.inf
     if not noisy and isinstance(logged.optimizer, SGD) and isinstance(asked.optimizer, SGD):
-        edges = [stability_edge(one.optimizer.replace(lr=one.peak)) for one in (logged, asked)]
-        return edges[0] / max(edges[1], 1e-300)
+        edge = stability_edge(asked.optimizer.replace(lr=asked.peak))
+        return stability_edge(logged.optimizer.replace(lr=logged.peak)) / max(edge, 1e-300)
     return asked.rate / logged.rate * math.sqrt(max(logged.batch / asked.batch, 1))

@@ -74,4 +74,4 @@ def course_of(pace: Pace, batch: float, shape: Shape, reach: float, length: floa
     if pace.averaged:  # an average of the weights loses the noise that is quicker than it
         noise[1:] /= 1 + np.outer(rates, RELAXATIONS) * pace.averaged / 2
     clock = np.append(0.0, np.cumsum(moves))
-    return Course(pace.knots * 1.0, pace.averaged, clock, np.append(heat[0], heat), noise)
+    return Course(pace.knots.astype(float), pace.averaged, clock, np.append(heat[0], heat), noise)

@@ -87,4 +87,4 @@ class Outlook:
         shown = _HIDDEN_NOISE if sampled else _NOISE_PER_ERROR * trend.bend.error_at(clock)
         most = np.hypot(_TUNED_NOISE * evidence.maturity, shown) * evidence.noisy
         logged_heat = self.course.heat_at(steps) - gap
-        return np.log1p(np.where(side * gap > 0, most / (logged_heat + 0.01), fitted) * np.abs(gap))
+        return np.log1p(np.where(side * gap > 0, most / (logged_heat + 0.01), fitted) * np.abs(gap))  # type: ignore[no-any-return]

@@ -44,7 +44,7 @@ class Pace:
         growth = self.moves**2 / self.lengths * -np.expm1(-shrinking - 1e-9) / (shrinking + 1e-9)
         squares = recurrence(np.exp(-shrinking), growth / start_square, start=1.0)
         sizes = np.sqrt(squares)
-        return 2 * self.moves / (sizes[:-1] + sizes[1:] + 1e-100)
+        return 2 * self.moves / (sizes[:-1] + sizes[1:] + 1e-100)  # type: ignore[no-any-return]
 
 
 def pace_of(optimizer: Optimizer, horizon: int, grad: float | None) -> Pace:
@@ -119,7 +119,7 @@ def _knots(changes: Integers, horizon: int, open_ended: bool) -> Integers:
     knots = np.union1d(np.append(0, _GROWTH ** np.arange(count)).astype(np.int64), changes)
     if open_ended:  # a user's function need not be defined any further
         return np.append(knots[knots < max(horizon, 1)], max(horizon, 1))
-    return knots[: max(np.searchsorted(knots, horizon), 1) + 1]
+    return knots[: max(int(np.searchsorted(knots, horizon)), 1) + 1]
 
 
 def _changes(schedule: Schedule, horizon: int) -> Integers:

@@ -8,6 +8,7 @@ import numpy as np
 from fastequiv.checks import Floats
 from fastequiv.predictors.fit.pace import Pace, pace_of
 from fastequiv.predictors.fit.runs import LoggedRun
+from fastequiv.predictors.fit.smoothing import falling
 
 _WINDOW_SAMPLES = (np.arange(8) + 0.5) / 8
 _DEEPEST = 1e-16  # of the highest loss; below that, a log shows rounding
@@ -65,20 +66,3 @@ def blew_up(run: LoggedRun, offset: float = 0.0) -> bool:
 def falls(run: LoggedRun) -> bool:
     early = len(run.losses) // 20 + 1
     return bool(run.losses[early:].min() < run.losses[:early].max())
-
-
-def falling(values: Floats, weights: Floats) -> Floats:
-    """The nearest sequence that never rises. It averages only where noise hides the slope."""
-    from scipy.optimize import isotonic_regression
-
-    return isotonic_regression(values, weights=weights, increasing=False).x  # type: ignore[no-any-return]
-
-
-def scatter(losses: Floats) -> float:
-    """How far a late row lies from a smooth curve through its neighbours, as a part of the loss."""
-    late = losses[len(losses) // 2 :][-2000:]
-    if len(late) < 6:
-        return 0.0
-    # A fourth difference has 70 times the variance of a row, and 1.48 turns a median into that.
-    sizes = np.abs(np.diff(late, 4)) / (np.abs(late[2:-2]) + 1e-300)
-    return float(1.48 * np.median(sizes) / np.sqrt(70))

@@ -6,7 +6,7 @@ from typing import Any
 import numpy as np
 
 from fastequiv import checks, schedules
-from fastequiv.display import Table, Tabular
+from fastequiv.display import Table, Tabular, loss_span
 from fastequiv.optimizers import Optimizer
 from fastequiv.predictors.fit.pace import LONGEST_SCHEDULE, sampled
 from fastequiv.predictors.fit.prospect import Prospect
@@ -66,16 +66,16 @@ class ScheduleRanking(Tabular):
     def table(self) -> Table:
         best = self.ranked[0].loss
         rows = [
-            (repr(one.schedule), f"{one.loss:#.5g}", f"{one.loss - best:.2g}", loss_span(one))
+            (
+                repr(one.schedule),
+                f"{one.loss:#.5g}",
+                f"{one.loss - best:.2g}",
+                loss_span(one.low, one.high),
+            )
             for one in self.ranked
         ]
         title = f"Schedules for {self.steps:,} steps of {self.optimizer}"
         return Table(title, ("schedule", "final loss", "behind", "range"), rows, self.notes)
-
-
-def loss_span(forecast: RankedSchedule) -> str:
-    high = " or more" if forecast.high == np.inf else f" to {forecast.high:#.4g}"
-    return f"{forecast.low:#.4g}{high}"
 
 
 def ranking(prospect: Prospect, steps: int, warmup: int | None) -> ScheduleRanking:

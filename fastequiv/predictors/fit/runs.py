@@ -1,5 +1,6 @@
 """A real run: its logged losses, and the settings that it was trained with."""
 
+from collections.abc import Sequence
 from dataclasses import dataclass
 from functools import cached_property
 
@@ -36,6 +37,7 @@ class LoggedRun:
         grad_norm: The norm of the whole gradient early in the run, as `clip_grad_norm_` returns it.
             It converts between SGD and an adaptive optimizer, and needs `parameters`.
         parameters: The number of trained weights.
+        name: What plots call it. By default, its optimizer.
 
     Attributes:
         losses: One finite loss for each step.
@@ -44,6 +46,7 @@ class LoggedRun:
         batch_size: As given, or None.
         grad: The gradient's root mean square per coordinate, or None.
         log: The `LossLog`, if one was given.
+        name: As given, or None.
 
     Raises:
         InputError: For a bad argument.
@@ -55,6 +58,7 @@ class LoggedRun:
     batch_size: float | None
     grad: float | None
     log: LossLog | None
+    name: str | None
 
     def __init__(
         self,
@@ -66,6 +70,7 @@ class LoggedRun:
         batch_size: float | None = None,
         grad_norm: float | None = None,
         parameters: int | None = None,
+        name: str | None = None,
     ) -> None:
         check_optimizer("optimizer", optimizer)
         log = None
@@ -87,6 +92,7 @@ class LoggedRun:
             batch_size=batch_size,
             grad=gradient_size(None, grad_norm, parameters),
             log=log,
+            name=None if name is None else str(name),
         )
 
     @property
@@ -112,6 +118,15 @@ class LoggedRun:
     def __repr__(self) -> str:
         batch = "" if self.batch_size is None else f" at batch size {self.batch_size:,g}"
         return f"{len(self.losses):,} losses of {self.optimizer}{batch}, to step {self.end:,}"
+
+
+def check_runs(runs: Sequence[LoggedRun]) -> None:
+    for run in runs:
+        checks.instance("each run", run, LoggedRun, "fastequiv.LoggedRun(losses, optimizer)")
+        if run.optimizer.preconditioning:
+            raise InputError(f"a logged run must have no preconditioner, got {run.optimizer}")
+    if len({run.batch_size is None for run in runs}) > 1:
+        raise InputError("give every run its batch_size, or none of them")
 
 
 def _steps(steps: ArrayLike | None, every: int, rows: int) -> Integers:

@@ -10,7 +10,8 @@ from fastequiv.checks import Floats
 from fastequiv.predictors.fit.bend import Bend, bend_of
 from fastequiv.predictors.fit.model import RELAXATIONS, Course, Shape, course_of
 from fastequiv.predictors.fit.pace import Pace
-from fastequiv.predictors.fit.points import Points, scatter
+from fastequiv.predictors.fit.points import Points
+from fastequiv.predictors.fit.smoothing import scatter
 
 # What the logs leave open is taken from these. A shape's prior is normal.
 _USUAL = Shape(np.log(0.5), 0.0, 0.8, np.log(0.02**2), 0.25, 0.0)
@@ -233,7 +234,7 @@ def _reach(evidence: Evidence, shape: Shape) -> float:
     for log in evidence.logs:
         moves = shape.moves(log.pace, evidence.batch(log.run.batch_size))
         ends.append(np.interp(log.step[-1], log.pace.knots, np.append(0.0, np.cumsum(moves))))
-    return max(*ends, 1e-300)  # type: ignore[no-any-return]
+    return max(*ends, 1e-300)
 
 
 def _noise_prior(evidence: Evidence, shape: Shape) -> Floats:

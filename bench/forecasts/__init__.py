@@ -1,0 +1,1 @@
+"""How well forecasts from logs hold on real runs. docs/forecasts.md has the figures."""

@@ -1,0 +1,42 @@
+"""Averages of noisy losses, as wide as their scatter calls for."""
+
+import numpy as np
+
+from fastequiv.checks import Floats, Integers
+
+ROUNDING = 1e-5  # a scatter up to this is that of printed digits
+_WIDEST = 0.3  # a cell, in the logarithm of time
+
+
+def scatter(losses: Floats) -> float:
+    """How far a late row lies from a smooth curve through its neighbours, as a part of the loss."""
+    late = losses[len(losses) // 2 :][-2000:]
+    if len(late) < 6:
+        return 0.0
+    # A fourth difference has 70 times the variance of a row, and 1.48 turns a median into that.
+    sizes = np.abs(np.diff(late, 4)) / (np.abs(late[2:-2]) + 1e-100)
+    return float(1.48 * np.median(sizes) / np.sqrt(70))
+
+
+def cells_of(
+    places: Floats, losses: Floats, rows: Floats, roughness: float, narrowest: float = 1e-9
+) -> Integers:
+    """Each loss's cell, by its place in the logarithm of time. Cells whose order the scatter has
+    upset are joined. A rise after the lowest one may be real, as when a network overfits."""
+    width = np.clip(2 * roughness, narrowest, _WIDEST)
+    cells = np.unique(np.ceil((places - places.max()) / width), return_inverse=True)[1]
+    levels = means(cells, losses, rows)
+    lowest = int(levels.argmin()) + 1
+    levels[:lowest] = falling(levels[:lowest], np.bincount(cells, rows)[:lowest].astype(float))
+    return np.append(0, np.cumsum(np.diff(levels) != 0))[cells]
+
+
+def means(cells: Integers, values: Floats, rows: Floats) -> Floats:
+    return np.bincount(cells, values * rows) / np.bincount(cells, rows)
+
+
+def falling(values: Floats, weights: Floats) -> Floats:
+    """The nearest sequence that never rises. It averages only where noise hides the slope."""
+    from scipy.optimize import isotonic_regression
+
+    return isotonic_regression(values, weights=weights, increasing=False).x  # type: ignore[no-any-return]
