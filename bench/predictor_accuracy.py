@@ -8,7 +8,7 @@ import fastequiv as fe
 
 METHODS = ("steady", "startup", "curvature", "fit")
 PLAIN, HEAVY = fe.SGD(lr=0.1), fe.SGD(lr=0.1, momentum=0.9)
-SEED = 90_417
+SEED, COUNT = 90_417, 200
 
 
 def random_questions(count, rng, from_ones=False):
@@ -32,8 +32,8 @@ def logged(label, noise=0.0, every=1, floor=0.0, smoothing=0.0, pair=(PLAIN, HEA
     from scipy.signal import lfilter
 
     rng, (reference, optimizer) = np.random.default_rng([SEED, *label.encode()]), pair
-    holds = inside = refused = 0
-    count, widths = 200, []
+    holds = inside = narrow = refused = 0
+    count, widths = COUNT, []
     for problem, q in random_questions(count, rng, **kind):
         t0, truth = (fe.steps_to(problem, one, q).sustained for one in pair)
         losses = fe.loss_curve(problem, reference, t0 + every - 1)[::every] + floor
@@ -47,8 +47,10 @@ def logged(label, noise=0.0, every=1, floor=0.0, smoothing=0.0, pair=(PLAIN, HEA
             continue
         holds += abs(forecast.steps - truth) <= 0.05 * truth
         inside += forecast.low <= truth <= forecast.high
-        widths.append((forecast.high - forecast.low) / truth)
-    parts = (f"{part / count:.1%}" for part in (holds, inside, refused))
+        low, high = forecast.quadratic_range or (forecast.low, forecast.high)
+        narrow += low <= truth <= high
+        widths.append((high - low) / truth)
+    parts = (f"{part / count:.1%}" for part in (holds, refused, inside, narrow))
     print("", label, *parts, f"{np.median(widths):.1%}", "", sep=" | ", flush=True)
 
 

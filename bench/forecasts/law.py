@@ -13,6 +13,7 @@ from scipy.optimize import least_squares
 from fastequiv.checks import Floats, Integers
 
 _BLOCK = 40  # steps whose falls in the rate are taken together
+_ROOM = np.array([2, 5, 2, 5, 5, 2, 1])  # above the start, in each parameter's logarithm
 
 
 @dataclass(frozen=True)
@@ -54,7 +55,7 @@ def fitted(schedules: Sequence[Schedule], losses: Sequence[Floats], peak: float)
     starts = [np.log([floor, size, 0.5, 0.13 / peak, c, 0.6, 0.6]) for c in (0.5, 2.0)]
     limits = {"loss": "huber", "f_scale": 1e-3, "max_nfev": 60}
     fits = [
-        least_squares(errors, x, bounds=(x - 5, x + [2, 5, 2, 5, 5, 2, 1]), **limits)
+        least_squares(errors, x, bounds=(x - 5, x + _ROOM), **limits)
         for x in starts
     ]
     return min(fits, key=lambda fit: fit.cost).x

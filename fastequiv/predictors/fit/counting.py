@@ -17,6 +17,7 @@ from fastequiv.predictors.response import stability_edge
 
 LONGEST = 10**15  # steps
 _LONGEST_FUNCTION = 10**6  # steps of a schedule that is a user's function
+_SWINGING = 10  # times momentum's memory
 _FARTHEST = 30.0  # times the logs' clock, up to which a count is given
 
 
@@ -35,7 +36,7 @@ def counted(prospect: Prospect, aim: Aim) -> Count | None:
     if found is None:
         found = _on_trend(prospect, aim)
     elif prospect.logs.noisy:
-        found = _with_noise(found, _on_trend(prospect, aim))
+        found = _with_noise(found, _on_trend(prospect, aim), prospect.optimizer.memory)
     if found is None or prospect.danger is None:
         return found
     lowest = [run.losses.min() - prospect.logs.offset for run in prospect.milder_failures]
@@ -70,13 +71,16 @@ def _on_directions(prospect: Prospect, aim: Aim) -> Count | None:
     return Count(steps, *prospect.margins.around(*span), span, tuple(notes))
 
 
-def _with_noise(exact: Count, on_trend: Count | None) -> Count:
-    """Directions know nothing of noise, so their count takes the trend's range around it too."""
-    if on_trend is None or not 0 < exact.steps < NEVER or on_trend.steps == 0:
+def _with_noise(exact: Count, on_trend: Count | None, memory: float) -> Count:
+    """Directions know nothing of noise, so their count takes the trend's range around it. Their
+    own matters too while momentum still swings."""
+    if on_trend is None or not 0 < exact.steps < NEVER or on_trend.low == NEVER:
         return exact
-    ratio = exact.steps / on_trend.steps if on_trend.steps < NEVER else 1.0
-    low = exact.low if on_trend.low == NEVER else min(exact.low, math.floor(on_trend.low * ratio))
-    high = NEVER if on_trend.high == NEVER else max(exact.high, math.ceil(on_trend.high * ratio))
+    ratio = exact.steps / on_trend.steps if 0 < on_trend.steps < NEVER else 1.0
+    low = min(math.floor(on_trend.low * ratio), exact.steps)
+    high = NEVER if on_trend.high == NEVER else max(math.ceil(on_trend.high * ratio), exact.steps)
+    if exact.steps < _SWINGING * memory:
+        low, high = min(low, exact.low), max(high, exact.high)
     return replace(exact, low=low, high=high)
 
 

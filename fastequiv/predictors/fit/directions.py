@@ -15,7 +15,7 @@ from fastequiv.predictors.fit.runs import LoggedRun
 from fastequiv.predictors.fit.spectrum import SpectrumFit, fit_spectrum
 from fastequiv.problems import Quadratic
 
-_MOST_MISFIT = 0.01  # beyond the noise, as a part of the loss
+_EXACT, _MOST_MISFIT = 2e-4, 0.01  # beyond the noise, as a part of the loss
 _LAST_BIN = 0.02
 _PLAIN_MISFIT = 0.15  # more than a usual log's noise
 
@@ -45,30 +45,39 @@ class Directions:
         return float(np.sqrt(np.mean((errors / self.bins.scale) ** 2)))
 
     @cached_property
+    def _errors(self) -> tuple[Floats, Floats, Floats]:
+        """Steps, the relative error around each, and the most of it that noise explains. Averaging
+        over neighbours shrinks the noise and leaves a misfit as it is."""
+        curve, bins = self.spectrum.curve, self.bins
+        width = int(np.clip(len(curve) // 8, 1, 16))
+        parts = bins.step, (bins.loss - curve) / bins.scale, (self.spectrum.noise / bins.scale) ** 2
+        steps, errors, noise = (np.convolve(one, np.ones(width) / width, "valid") for one in parts)
+        return steps, np.abs(errors), 4 * np.sqrt(noise / width)
+
+    @property
+    def _excess(self) -> Floats:
+        _, errors, explained = self._errors
+        return np.maximum(errors - explained, 0)
+
+    @property
+    def is_exact(self) -> bool:
+        """Whether a quadratic gives the log to within its noise, which may be correlated."""
+        excess = np.sqrt(np.mean(self._excess**2))
+        return not self.misfit and bool(excess <= max(_EXACT, 2 * self.scatter))
+
+    @cached_property
     def misfit(self) -> str | None:
-        """Why the curve is not that of a quadratic, or None if it may be."""
+        """Why the curve is far from that of any quadratic, or None."""
         curve, bins = self.spectrum.curve, self.bins
         if curve[1:].min() >= curve[0] * (1 - 1e-9) or bins.loss[1:].min() >= bins.scale[0]:
             return "the loss does not fall"
-        # Averaging over neighbours shrinks the noise and leaves a misfit as it is.
-        width = int(np.clip(len(curve) // 8, 1, 16))
-        errors, noise = (
-            np.convolve(values, np.ones(width) / width, "valid")
-            for values in (
-                (bins.loss - curve) / bins.scale,
-                (self.spectrum.noise / bins.scale) ** 2,
-            )
+        if np.sqrt(np.mean(self._excess**2)) <= _MOST_MISFIT:
+            return None
+        step, error, explained = (one[self._excess.argmax()] for one in self._errors)
+        return (
+            f"the curve is not that of {self.reference} on a quadratic: around step {step:,.0f} "
+            f"the best fit is off by {error:.1%}, where noise explains at most {explained:.1%}"
         )
-        explained = 4 * np.sqrt(noise / width)
-        excess = np.maximum(np.abs(errors) - explained, 0)
-        if np.sqrt(np.mean(excess**2)) > _MOST_MISFIT:
-            worst = int(excess.argmax())
-            return (
-                f"the curve is not that of {self.reference} on a quadratic: around step "
-                f"{bins.step[worst + width // 2]:,.0f} the best fit is off by "
-                f"{abs(errors[worst]):.1%}, where noise explains at most {explained[worst]:.1%}"
-            )
-        return None
 
     @cached_property
     def problem(self) -> Quadratic:

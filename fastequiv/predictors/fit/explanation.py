@@ -63,7 +63,7 @@ class Explanation:
     def directions(self) -> Directions | None:
         """Those that explain every log, if any do."""
         found = self.attempt
-        if found is None or found.misfit:
+        if found is None or not found.is_exact:
             return None
         others = (run for run in self.fitted if run.optimizer is not found.reference)
         return found if all(self._explains(found, run) for run in others) else None

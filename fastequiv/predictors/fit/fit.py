@@ -93,14 +93,16 @@ class Fit(Tabular):
     @property
     def problem(self) -> Quadratic:
         """The fitted problem, for logs of SGD at a constant rate on a quadratic."""
-        if self.logs.directions:
-            return self.logs.directions.problem
-        raise InputError(
-            self.refusal
-            or (self.logs.attempt and self.logs.attempt.misfit)
-            or "only the log of one run of SGD at a constant rate gives a problem's curvatures; "
-            "use the fit's loss_curve and predict"
-        )
+        attempt = self.logs.attempt
+        if attempt is None or not (self.logs.directions or len(self.runs) == 1):
+            raise InputError(
+                self.refusal
+                or "only the log of one run of SGD at a constant rate gives a problem's "
+                "curvatures; use the fit's loss_curve and predict"
+            )
+        if attempt.misfit:
+            raise InputError(attempt.misfit)
+        return attempt.problem
 
     @shows_progress("steps")
     def loss_curve(

@@ -70,7 +70,7 @@ class Forecast(Tabular):
         judgement = f"Residual {self.residual:.2%}."
         if self.refusal:
             judgement = f"No prediction: {self.refusal}."
-        elif self.quadratic_range:
+        elif self.quadratic_range and self.quadratic_range != (self.low, self.high):
             judgement += f" On an exact quadratic the range is {_in_words(*self.quadratic_range)}."
         return Table(title, ("", "steps", "range"), rows, [judgement, *self.notes])
 

@@ -11,13 +11,14 @@ from fastequiv.predictors.response import stability_edge
 # In the logarithm of a step count: what a run may gain and lose on the model. The first pair is
 # for the same settings; the others are for each doubling, and add up in squares.
 _SAME = (0.05, 0.05)
-_HIGHER_RATE = (0.05, 0.17)
-_LOWER_RATE = (0.18, 0.05)
-_LARGER_BATCH = (0.15, 0.05)
-_SMALLER_BATCH = (0.05, 0.2)
+_HIGHER_RATE = (0.05, 0.14)
+_LOWER_RATE = (0.15, 0.04)
+_LARGER_BATCH = (0.14, 0.04)
+_SMALLER_BATCH = (0.04, 0.18)
 _MEMORY = (0.04, 0.04)  # of momentum, or of an adaptive optimizer's averages
 _DECAY = (0.5, 0.5)  # for each e-fold by which it shrinks the weights, more or less, in a log
 _OTHER_RULE = (1.2, 1.2)
+_DRAG = 0.02  # a network gains a little less than its clock from each doubling of the rate
 _START_UP = 2.5  # a first overshoot may win or lose this many times momentum's memory
 
 SAFE_RISE = 2.05  # a run that was stable shows as much for this factor on its rate
@@ -53,6 +54,7 @@ class Margins:
     fewer: float
     more: float
     start_up: float  # steps that it may gain or lose besides
+    drag: float  # the logarithm of the factor by which it is expected to fall behind its clock
 
     def around(self, low: Steps, high: Steps) -> tuple[Steps, Steps]:
         """A range with all of them added."""
@@ -79,7 +81,9 @@ def margins(logged: Settings, asked: Settings, steps: float, noisy: bool) -> Mar
     if same_rule and (noisy or not logged.optimizer.linear_rule):
         terms.append((_memories_apart(logged.optimizer, asked.optimizer), _MEMORY))
     fewer, more = (math.hypot(*(size * pair[side] for size, pair in terms)) for side in (0, 1))
-    return Margins(min(fewer, 20), min(more, 20), _START_UP * abs(asked.memory - logged.memory))
+    start_up = _START_UP * abs(asked.memory - logged.memory)
+    drag = _DRAG * max(rate, 0) if noisy and same_rule else 0.0
+    return Margins(min(fewer, 20), min(more, 20), start_up, drag)
 
 
 def _memories_apart(one: Optimizer, other: Optimizer) -> float:

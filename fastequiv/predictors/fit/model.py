@@ -26,11 +26,6 @@ class Shape(NamedTuple):
     batch_power: float  # an adaptive optimizer's progress grows with this power of the batch size
     log_grad: float  # which converts an adaptive optimizer's moves into SGD's
 
-    @property
-    def slope(self) -> float:
-        """The mean part's fall while the clock grows by a factor of e, where the logs end."""
-        return float(np.exp(self.log_exponent)) / (1 + self.head_start)
-
     def moves(self, pace: Pace, batch: float) -> Floats:
         if not pace.normalised:
             return pace.moves

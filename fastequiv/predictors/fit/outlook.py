@@ -15,11 +15,11 @@ from fastequiv.predictors.fit.trend import Trend
 
 _FAR = 0.25  # the error in the clock's logarithm, for each e-fold outside the logs
 _SAME_RUN = 1e-3  # the part of the loss by which two runs with the same settings differ
-_DEVIATIONS = 1.5
+_DEVIATIONS = 1.0
 _MEASURED_NOISE = 0.1  # the relative error of a noise part that the logs show
 # Noise that they do not show may be this part of the loss: in a long run, and in minibatches' logs.
 _TUNED_NOISE, _HIDDEN_NOISE = 0.08, 0.05
-_NOISE_PER_ERROR = 20.0  # otherwise the scatter is the weights' own, and so a sign of their noise
+_NOISE_PER_ERROR = 15.0  # otherwise the scatter is the weights' own, and so a sign of their noise
 
 
 @dataclass(frozen=True)
@@ -32,7 +32,7 @@ class Outlook:
 
     def curve(self, steps: Floats) -> Floats:
         noise = self.trend.noise_part(self.course, steps)
-        return self.trend.loss(self.course.clock_at(steps), noise)
+        return self.trend.loss(self._clock(steps), noise)
 
     def low(self, steps: Floats) -> Floats:
         return self._edge(steps, -1, self.margins.fewer)
@@ -54,8 +54,11 @@ class Outlook:
         steps = np.unique(np.linspace(knots[reached - 1], knots[reached], 4097).round())
         return int(steps[np.argmax(curve(steps) <= goal)])
 
+    def _clock(self, steps: Floats) -> Floats:
+        return self.course.clock_at(steps) * math.exp(-self.margins.drag)
+
     def _edge(self, steps: Floats, side: int, margin: float) -> Floats:
-        trend, clock = self.trend, self.course.clock_at(steps)
+        trend, clock = self.trend, self._clock(steps)
         outside = self._outside(clock)
         behind = side * np.hypot(margin, _FAR * outside)
         loss = trend.loss(clock * np.exp(-behind), trend.noise_part(self.course, steps))

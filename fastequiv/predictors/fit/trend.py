@@ -20,7 +20,7 @@ _LOWEST = Shape(-4.0, 1e-9, 0.3, -60.0, -0.5, -300.0)
 _HIGHEST = Shape(3.0, 30.0, 1.5, 60.0, 1.0, 300.0)
 _SCALE = Shape(1.0, 0.05, 0.3, 1.0, 0.3, 1.0)  # a change that matters, for the search
 _LONG_RUN = 20_000  # steps
-_FLAT = 0.15  # a steepness
+_TUNED_NOISE, _TUNED_ANGLE, _ANGLE_POWER = 0.055, 0.01, 0.65  # a part of the loss, at that angle
 _LEAST_STEEPNESS = 0.03
 _UNSEEN = 30.0  # how much firmer the prior on noise is if all the logs have one rate
 _ONE_RATE = 1.3
@@ -76,12 +76,6 @@ class Evidence:
             rates.append(rate / self.batch(log.run.batch_size))
         joined = np.concatenate(rates)
         return bool(joined.max() > _ONE_RATE * joined.min())
-
-    @property
-    def usual_noise(self) -> float:
-        """The noise part over the mean part's slope. At a tuned rate the two are about equal; a
-        short run, or one that still falls steeply, has far less."""
-        return self.noisy * self.maturity / (1 + (self.steepness / _FLAT) ** 2)
 
 
 @dataclass(frozen=True)
@@ -213,8 +207,11 @@ def _solved(evidence: Evidence, shape: Shape, misfit: float) -> Trend:
         columns.append(np.column_stack(parts))
     model = np.vstack(columns)
     trust = np.sqrt(evidence.weights * _INDEPENDENT) / (misfit * evidence.joined("level"))
-    design = np.vstack([model * trust[:, None], _noise_prior(evidence, shape)])
-    observed = np.append(evidence.joined("loss") * trust, np.zeros(len(RELAXATIONS)))
+    # Further rows pull the noise toward its usual size, spread evenly over the curvatures.
+    count, firmness = len(RELAXATIONS), _firmness(evidence)
+    design = np.vstack([model * trust[:, None], firmness * np.eye(count + 2)[2:]])
+    usual = np.full(count, _usual_noise(evidence, shape, reach) / count)
+    observed = np.append(evidence.joined("loss") * trust, firmness * usual)
     sizes = np.abs(design).max(axis=0)
     weights = nnls(design / sizes, observed, maxiter=10_000)[0] / sizes
     return Trend(
@@ -237,11 +234,18 @@ def _reach(evidence: Evidence, shape: Shape) -> float:
     return max(*ends, 1e-300)
 
 
-def _noise_prior(evidence: Evidence, shape: Shape) -> Floats:
-    """Rows that pull the noise toward its usual size, spread evenly over the curvatures."""
-    count = len(RELAXATIONS)
-    usual = np.full((count, 1), evidence.usual_noise * shape.slope / count)
-    rows = np.hstack([np.zeros((count, 1)), -usual, np.eye(count)])
-    slope = max(evidence.steepness, _LEAST_STEEPNESS) * evidence.joined("level").min()
-    firmness = 1.0 if evidence.shows_noise else _UNSEEN
-    return rows * firmness * np.sqrt(count) / (2 * slope)  # type: ignore[no-any-return]
+def _usual_noise(evidence: Evidence, shape: Shape, reach: float) -> float:
+    """What a long run gains from a cooldown: a few parts in a hundred of its loss, and more if
+    its weights turn fast. A short run is seldom tuned, and gains less."""
+    noise = _TUNED_NOISE * evidence.noisy * evidence.maturity * evidence.joined("level").min()
+    if all(log.pace.normalised for log in evidence.logs):
+        angle = reach / evidence.length * np.exp(shape.log_grad - shape.log_square / 2)
+        noise *= min(angle / _TUNED_ANGLE, 4) ** _ANGLE_POWER
+    return float(noise)
+
+
+def _firmness(evidence: Evidence) -> float:
+    """One over the prior's standard deviation for each curvature's noise. The sum is as uncertain
+    as twice the loss's fall while the steps grow by a factor of e."""
+    fall = max(evidence.steepness, _LEAST_STEEPNESS) * evidence.joined("level").min()
+    return float((1.0 if evidence.shows_noise else _UNSEEN) * np.sqrt(len(RELAXATIONS)) / (2 * fall))
