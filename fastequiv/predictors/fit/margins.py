@@ -10,11 +10,11 @@ from fastequiv.predictors.response import stability_edge
 
 # In the logarithm of a step count: what a run may gain and lose on the model. The first pair is
 # for the same settings; the others are for each doubling, and add up in squares.
-_SAME = (0.05, 0.05)
-_HIGHER_RATE = (0.05, 0.14)
-_LOWER_RATE = (0.15, 0.04)
-_LARGER_BATCH = (0.14, 0.04)
-_SMALLER_BATCH = (0.04, 0.18)
+_SAME = (0.04, 0.04)
+_HIGHER_RATE = (0.04, 0.14)
+_LOWER_RATE = (0.11, 0.03)
+_LARGER_BATCH = (0.11, 0.03)
+_SMALLER_BATCH = (0.03, 0.14)
 _MEMORY = (0.04, 0.04)  # of momentum, or of an adaptive optimizer's averages
 _DECAY = (0.5, 0.5)  # for each e-fold by which it shrinks the weights, more or less, in a log
 _OTHER_RULE = (1.2, 1.2)

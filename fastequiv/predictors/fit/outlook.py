@@ -15,11 +15,10 @@ from fastequiv.predictors.fit.trend import Trend
 
 _FAR = 0.25  # the error in the clock's logarithm, for each e-fold outside the logs
 _SAME_RUN = 1e-3  # the part of the loss by which two runs with the same settings differ
-_DEVIATIONS = 1.0
 _MEASURED_NOISE = 0.1  # the relative error of a noise part that the logs show
 # Noise that they do not show may be this part of the loss: in a long run, and in minibatches' logs.
 _TUNED_NOISE, _HIDDEN_NOISE = 0.08, 0.05
-_NOISE_PER_ERROR = 15.0  # otherwise the scatter is the weights' own, and so a sign of their noise
+_NOISE_PER_ERROR = 30.0  # otherwise the scatter is the weights' own, and so a sign of their noise
 
 
 @dataclass(frozen=True)
@@ -62,7 +61,7 @@ class Outlook:
         outside = self._outside(clock)
         behind = side * np.hypot(margin, _FAR * outside)
         loss = trend.loss(clock * np.exp(-behind), trend.noise_part(self.course, steps))
-        scatter = _DEVIATIONS * trend.bend.error_at(clock)
+        scatter = trend.bend.error_at(clock)
         error = np.hypot(np.hypot(scatter, _SAME_RUN), trend.misfit * outside)
         error = np.hypot(error, self._noise_error(steps, clock, loss, side))
         return loss * np.exp(side * error.clip(max=20))  # type: ignore[no-any-return]
