@@ -57,7 +57,7 @@ extern const fe_crossings fe_no_crossings;
 /* Long kernels call this every few milliseconds with a recent step; 0 makes them return. */
 typedef int (*fe_poll)(int64_t step);
 
-enum { FE_DONE, FE_INTERRUPTED, FE_OUT_OF_MEMORY, FE_UNKNOWN_VARIANT };
+enum { FE_DONE, FE_INTERRUPTED, FE_OUT_OF_MEMORY, FE_UNKNOWN_VARIANT, FE_RULE_FAILED };
 
 const char *fe_instruction_set(int index); /* those this processor runs, best first; then NULL */
 const char *fe_active_instruction_set(void);
@@ -143,6 +143,85 @@ typedef struct {
 
 /* Steps many small runs, a run to a vector lane, with twins where rounding could matter. */
 int fe_run_lanes(const fe_batch *batch, fe_poll poll);
+
+/* A symmetric matrix, in bands of FE_BAND rows. Band b keeps `width` columns from first[b] on, one
+   after the other, and is 0 elsewhere. */
+enum { FE_BAND = 32 };
+typedef struct {
+    const double *entries; /* NULL if there is no matrix */
+    const int64_t *first;
+    int64_t width;
+} fe_matrix;
+
+/* One dense problem, or diagonal ones with a row each. Here and in an fe_walk, every array begins
+   on a multiple of 64 bytes, and its rows are padded with zeros to `stride`, a multiple of 8. */
+typedef struct {
+    int64_t size, stride;
+    fe_matrix hessian, noise_root;
+    const double *curvature, *spread;          /* the same two, if they are diagonal */
+    const double *optimum;                     /* NULL for 0, but not with a user's rule */
+    const double *multiplicity, *norm_weights; /* on the loss and on a squared norm; NULL for 1 */
+} fe_joint_problems;
+
+/* A run, a twin or a replica whose coordinates are stepped together. */
+typedef struct {
+    fe_settings settings;
+    fe_counters counters;
+    double clip_norm, initial_loss;
+    int64_t problem, is_twin;
+    double ratio, gradient_scale; /* at its latest step; the scale is clipping's, else 1 */
+} fe_walker;
+
+/* A question about one walker. Without a twin, `twin` is that walker again. */
+typedef struct {
+    int64_t run, twin;
+    double threshold, quiet;
+} fe_goal;
+
+/* A user's rule: steps e and the rows of `slots` in place, and returns 0 unless it failed. */
+typedef int (*fe_rule)(double *values, double step, double factor, double *e, double *optimum,
+                       double *gradient, double *slots, int64_t size, int64_t stride);
+
+/* What the threads that make the same call share. It starts as zeros; see joint/team.h. */
+typedef struct {
+    int64_t arrived, is_over, earlier, offered, taken, finished;
+    void (*task)(void *work, int64_t index);
+    void *work;
+} fe_team;
+
+/* Walkers of one variant or one user's rule, which have all taken `step` steps. */
+typedef struct {
+    fe_joint_problems problems;
+    fe_walker *walkers;
+    int64_t count, slot_count, step;
+    double *e, *gradient, *slots; /* for each walker */
+    double *point;                /* where its loss is measured, less the optimum; NULL for e */
+    double ema;
+    int64_t measured_slot; /* the slot that `point` follows, or -1 for e */
+    double noise_size;     /* the root of 1 / batch size, or 0 */
+    uint64_t seed;
+    fe_rule rule; /* NULL for a built-in one */
+    double *rule_values;
+    int64_t rule_value_count;
+
+    int64_t steps, step_work; /* the most to take, and each one's cost in tens of nanoseconds */
+    const double *factors;
+    fe_team *team; /* NULL for one thread */
+
+    /* What to note. Each may be left out. */
+    double *ratios; /* a row for each step */
+    const fe_goal *goals;
+    fe_crossings *crossings;
+    int64_t goal_count;
+    int sustained;
+    const int64_t *trace_steps; /* rising; walker 0's e or point at each goes in a row of `trace` */
+    double *trace;
+    int64_t trace_count;
+    int traces_point;
+} fe_walk;
+
+/* Steps the walkers, and moves `step` on. It stops early once the goals need far fewer of them. */
+int fe_walk_together(fe_walk *walk, fe_poll poll);
 
 /* A twin's rate is higher by this factor, and its run is in doubt by this many times their gap. */
 extern const double fe_twin_factor, fe_doubt_factor;

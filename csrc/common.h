@@ -3,6 +3,7 @@
 
 #include <math.h>
 #include <stdbool.h>
+#include <stddef.h>
 #include <stdint.h>
 #include <stdlib.h>
 #include <string.h>
@@ -74,6 +75,7 @@ typedef struct {
     __typeof__(fe_twin_rests) *twin_rests;
     __typeof__(fe_normals) *normals;
     int (*run_lanes)(const fe_batch *, pacer *);
+    int (*walk)(fe_walk *, pacer *);
     int (*search)(const fe_problems *, const fe_question *, fe_crossings *, int64_t, int64_t, bool,
                   bool, pacer *);
     int (*evaluate)(const fe_problems *, const fe_question *, const int64_t *, fe_tail_bounds *,

@@ -101,6 +101,13 @@ int fe_run_lanes(const fe_batch *batch, fe_poll poll) {
     return outcome;
 }
 
+int fe_walk_together(fe_walk *walk, fe_poll poll) {
+    pacer pace = {poll, flush_subnormals(), 0};
+    int outcome = active->walk(walk, &pace);
+    set_mode(pace.callers);
+    return outcome;
+}
+
 int fe_search(const fe_problems *problems, const fe_question *questions, fe_crossings *crossings,
               int64_t count, int64_t horizon, int sustained, int impatient, fe_poll poll) {
     pacer pace = {poll, flush_subnormals(), 0};

@@ -1,5 +1,6 @@
 /* Compiles every kernel for every variant. The build does this once for each instruction set,
    named by INSTRUCTION_SET; the files in the folders of csrc are all compiled from here. */
+#include "joint/walk.h"
 #include "rules/rules.h"
 #include "simd/normals.h"
 #include "skipping/search.h"
@@ -22,6 +23,12 @@
     static void name##_lanes(bool general, walkers who, group *const *groups, int count,         \
                              int64_t size) {                                                     \
         if (!((options) & LINEAR)) step_groups(name, general, who, groups, count, size);         \
+    }                                                                                            \
+    static void name##_count_strips(strip *strips, int64_t count, double factor) {               \
+        count_strips(name, strips, count, factor);                                               \
+    }                                                                                            \
+    static void name##_move(const strip *s, int64_t rows, int64_t from, int64_t to) {            \
+        move_strip(name, s, rows, from, to);                                                     \
     }
 VARIANTS(COMPILE)
 
@@ -30,10 +37,12 @@ typedef struct {
     __typeof__(plain_sgd_advance) *advance;
     __typeof__(plain_sgd_update) *update;
     group_stepper *lanes;
+    counter *count;
+    mover *move;
 } compiled;
 
 #define VARIANT_ROW(name, rule, options, slots) \
-    {options, slots, name##_advance, name##_update, name##_lanes},
+    {options, slots, name##_advance, name##_update, name##_lanes, name##_count_strips, name##_move},
 #define VARIANT_TABLE(rule, X) static const compiled rule##_variants[] = {rule##_VARIANTS(X)};
 RULES(VARIANT_TABLE, VARIANT_ROW)
 
@@ -117,6 +126,13 @@ static int run_lanes(const fe_batch *b, pacer *pace) {
     return outcome;
 }
 
+static int walk_any(fe_walk *call, pacer *pace) {
+    if (call->rule) return walk_together(call, NULL, NULL, pace);
+    const compiled *v = variant_for(&call->walkers[0].settings);
+    if (!v || v->slots != call->slot_count) return FE_UNKNOWN_VARIANT;
+    return walk_together(call, v->count, v->move, pace);
+}
+
 #define PASTE(name) name##_kernels
 #define TABLE(name) PASTE(name)
 #define QUOTE(name) #name
@@ -133,6 +149,7 @@ const kernel_table TABLE(INSTRUCTION_SET) = {
     .twin_rests = twin_rests,
     .normals = normals,
     .run_lanes = run_lanes,
+    .walk = walk_any,
     .search = search,
     .evaluate = evaluate,
 };
