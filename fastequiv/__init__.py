@@ -13,7 +13,7 @@ from fastequiv.comparison import Comparison, compare
 from fastequiv.counts import NEVER
 from fastequiv.endpoints import Endpoints, Status
 from fastequiv.engine import get_instruction_set, set_instruction_set
-from fastequiv.measure import loss_curve, loss_floor, steps_to
+from fastequiv.measure import loss_curve, loss_floor, steps_to, trajectory
 from fastequiv.optimizers import SGD, Adagrad, Adam, AdamW, NAdam, Optimizer, RAdam, RMSprop
 from fastequiv.optimizers.signs import Lion, SignDescent
 from fastequiv.optimizers.user_rule import rule
@@ -80,6 +80,7 @@ __all__ = [
     "sphere",
     "steps_to",
     "sweep",
+    "trajectory",
     "tune",
     "tune_batch_sizes",
 ]

@@ -7,11 +7,18 @@ from fastequiv.checks import POSITIVE, UNIT, Floats
 from fastequiv.problems import Quadratic
 from fastequiv.problems.quadratic import Start
 
-__all__ = ["log_spaced", "power_law", "two_directions"]
+__all__ = ["log_spaced", "power_law", "rotated", "two_directions"]
+
+# These are known by their name and their numbers, as in a sweep's spec.
+BY_NAME = ("log_spaced", "power_law", "two_directions")
 
 
 def two_directions(
-    alpha: float = 0.02, slow: float = 0.001, fast: float = 0.5, grad_norm: float | None = None
+    alpha: float = 0.02,
+    slow: float = 0.001,
+    fast: float = 0.5,
+    grad_norm: float | None = None,
+    rotation: int | None = None,
 ) -> Quadratic:
     """The study's problem: a slow direction and a fast one.
 
@@ -20,13 +27,15 @@ def two_directions(
         slow: Its curvature.
         fast: The other direction's curvature.
         grad_norm: The norm of the initial gradient. Without it, the initial loss is 1.
+        rotation: If given, the seed of a random rotation; see `rotated`.
 
     Returns:
         The problem.
     """
     alpha = checks.number("alpha", alpha, UNIT)
     slow, fast = checks.number("slow", slow, POSITIVE), checks.number("fast", fast, POSITIVE)
-    return Quadratic.from_shares(*two_curvatures_and_shares(alpha, slow, fast), grad_norm=grad_norm)
+    curvature, shares = two_curvatures_and_shares(alpha, slow, fast)
+    return rotated(Quadratic.from_shares(curvature, shares, grad_norm=grad_norm), rotation)
 
 
 def two_curvatures_and_shares(
@@ -43,6 +52,8 @@ def power_law(
     grad_norm: float | None = None,
     x0: Start = 1.0,
     seed: int = 0,
+    rotation: int | None = None,
+    block: int | None = None,
 ) -> Quadratic:
     """Curvatures `top / j^exponent`.
 
@@ -53,11 +64,14 @@ def power_law(
         grad_norm: If given, the start is scaled so that the initial gradient has this norm.
         x0: The start, or "normal" for a standard normal one.
         seed: Picks the normal start.
+        rotation: If given, the seed of a random rotation; see `rotated`.
+        block: How many coordinates are rotated at a time.
 
     Returns:
         The problem.
     """
-    return _rescaled(Quadratic.power_law(size, exponent, top, x0=x0, seed=seed), grad_norm)
+    problem = Quadratic.power_law(size, exponent, top, x0=x0, seed=seed)
+    return rotated(_rescaled(problem, grad_norm), rotation, block)
 
 
 def log_spaced(
@@ -67,6 +81,8 @@ def log_spaced(
     grad_norm: float | None = None,
     x0: Start = 1.0,
     seed: int = 0,
+    rotation: int | None = None,
+    block: int | None = None,
 ) -> Quadratic:
     """Curvatures at equal ratios.
 
@@ -77,11 +93,31 @@ def log_spaced(
         grad_norm: If given, the start is scaled so that the initial gradient has this norm.
         x0: The start, or "normal" for a standard normal one.
         seed: Picks the normal start.
+        rotation: If given, the seed of a random rotation; see `rotated`.
+        block: How many coordinates are rotated at a time.
 
     Returns:
         The problem.
     """
-    return _rescaled(Quadratic.log_spaced(size, slow, fast, x0=x0, seed=seed), grad_norm)
+    problem = Quadratic.log_spaced(size, slow, fast, x0=x0, seed=seed)
+    return rotated(_rescaled(problem, grad_norm), rotation, block)
+
+
+def rotated(problem: Quadratic, rotation: int | None = None, block: int | None = None) -> Quadratic:
+    """Any problem in a random basis. To sweep it, bind the problem with `functools.partial`.
+
+    Args:
+        problem: What to rotate, by `Quadratic.rotated`.
+        rotation: The seed. It is 0 if only `block` is given.
+        block: Rotates each run of this many entries by itself. By default all of them mix.
+
+    Returns:
+        The rotated problem; with neither `rotation` nor `block`, the problem itself.
+    """
+    checks.instance("problem", problem, Quadratic, "fastequiv.Quadratic([0.001, 0.5])")
+    if rotation is None and block is None:
+        return problem
+    return problem.rotated(0 if rotation is None else checks.seed("rotation", rotation), block)
 
 
 def _rescaled(problem: Quadratic, grad_norm: float | None) -> Quadratic:

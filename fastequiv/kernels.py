@@ -58,7 +58,7 @@ def init(optimizer: Optimizer, x0: ArrayLike) -> State:
     """The state of a built-in optimizer at a copy of `x0`, before its first step.
 
     Args:
-        optimizer: A built-in one, with no schedule, `ema` or preconditioner.
+        optimizer: A built-in one, with no schedule, `ema`, `clip_norm` or preconditioner.
         x0: The weights.
 
     Returns:
@@ -71,7 +71,7 @@ def pack(optimizers: Optimizer | Iterable[Optimizer]) -> Floats:
     """The `settings` of `run_batch`: a row for each built-in optimizer.
 
     Args:
-        optimizers: One or several, with no schedule, `ema` or preconditioner.
+        optimizers: One or several, with no schedule, `ema`, `clip_norm` or preconditioner.
 
     Returns:
         A 2-D array.
@@ -199,10 +199,11 @@ def _check_columns(optimizer: Optimizer, columns: dict[str, Floats]) -> None:
 
 def _plain(optimizer: Optimizer) -> Optimizer:
     check_optimizer("optimizer", optimizer)
-    if not optimizer.rule or optimizer.schedule or optimizer.ema or optimizer.preconditioning:
+    has_extras = optimizer.schedule or optimizer.ema or optimizer.clip_norm
+    if not optimizer.rule or has_extras or optimizer.preconditioning:
         raise InputError(
-            "the kernels take a built-in optimizer with no schedule, ema or preconditioner, "
-            f"got {optimizer}; update() takes a factor on the rate"
+            "the kernels take a built-in optimizer with no schedule, ema, clip_norm or "
+            f"preconditioner, got {optimizer}; update() takes a factor on the rate"
         )
     return optimizer
 

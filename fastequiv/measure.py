@@ -1,4 +1,4 @@
-"""What an optimizer really does on a problem: its loss curve, and the steps that reach q."""
+"""What an optimizer really does on a problem: its losses, its iterates, and its steps to q."""
 
 from __future__ import annotations
 
@@ -14,10 +14,12 @@ from fastequiv.counts import LAST_STEP
 from fastequiv.endpoints import Endpoints
 from fastequiv.engine import Batch, Method, RunOptions, check_reachable
 from fastequiv.optimizers import Optimizer
-from fastequiv.problems import Quadratic
+from fastequiv.problems import Dense, Quadratic
+from fastequiv.problems.dense import MAX_DENSE
 from fastequiv.progress import shows_progress
 
 MAX_CURVE = 10**9
+MAX_TRAJECTORY = 10**8  # numbers
 _FINE_RATIO = np.array([1e-12])  # stands for q where none is asked
 
 
@@ -152,6 +154,83 @@ def loss_curve(
     return ratios
 
 
+@shows_progress("steps")
+def trajectory(
+    problem: Quadratic,
+    optimizer: Optimizer,
+    steps: int | ArrayLike,
+    *,
+    measured: bool = False,
+    batch_size: float | None = None,
+    seed: int = 0,
+) -> Floats:
+    """The iterates of a run, in the problem's own coordinates.
+
+    Args:
+        problem: The quadratic to run on.
+        optimizer: The optimizer to run.
+        steps: The last of the steps 0, 1, 2, ..., or a sequence of steps. SGD at a constant rate
+            jumps to those without visiting the rest.
+        measured: Gives the point at which the loss is measured, where `ema` or a rule's `loss_at`
+            makes that differ from the weights.
+        batch_size: The number of examples in a gradient, for a problem with noise. The result is
+            then one sampled run.
+        seed: The seed of that noise.
+
+    Returns:
+        A row for each step, and a column for each of the problem's coordinates or entries.
+
+    Raises:
+        ValueError: If that would be more than 10⁸ numbers.
+
+    >>> import fastequiv as fe
+    >>> fe.trajectory(fe.Quadratic([1, 0.5]), fe.SGD(lr=0.5), steps=2)
+    array([[1.    , 1.    ],
+           [0.5   , 0.75  ],
+           [0.25  , 0.5625]])
+    """
+    chosen = checks.integers("steps", steps, 0, LAST_STEP) if _is_many(steps) else None
+    last = checks.integer("steps", steps, 0, LAST_STEP) if chosen is None else int(chosen.max())
+    measured = checks.flag("measured", measured)
+    method: Method = "auto" if batch_size is None else "step"
+    options = RunOptions(last, True, method, batch_size, replicas=2, seed=seed)
+    options.check(problem, optimizer)
+    own = _coordinates_to_trace(problem, batch_size)
+    rows = last + 1 if chosen is None else len(chosen)
+    if rows * own.size > MAX_TRAJECTORY:
+        raise InputError(
+            f"steps times coordinates must be at most {MAX_TRAJECTORY:,}, got {rows:,} times "
+            f"{own.size:,}; give a sequence of fewer steps"
+        )
+    ordered, places = np.arange(rows), slice(None)
+    if chosen is not None:
+        ordered, places = np.unique(chosen, return_inverse=True)  # type: ignore[assignment]
+    points, later = np.empty((len(ordered), own.size)), int(ordered[0] == 0)
+    points[:later] = own.x0
+    if last:
+        run = Batch.of(problem, optimizer, options, _FINE_RATIO)
+        errors = engine.iterates(run, ordered[later:], measured)
+        with np.errstate(over="ignore", invalid="ignore"):
+            if problem.dense and not run.problems.dense:
+                errors = problem.dense.from_eigenbasis(errors)
+            np.add(errors, own.optimum, out=points[later:])
+    return points[places]
+
+
+def _coordinates_to_trace(problem: Quadratic, batch_size: float | None) -> Dense | Quadratic:
+    if problem.lost_size:
+        raise InputError(
+            f"a trajectory needs a dense problem of at most {MAX_DENSE:,} coordinates, "
+            f"got {problem.lost_size:,}"
+        )
+    if batch_size is not None and problem.multiplicity is not None:
+        raise InputError(
+            "under noise each coordinate takes its own path, so a trajectory needs a problem "
+            "without multiplicity; problem.rotated(block=1) writes the coordinates out"
+        )
+    return problem.dense or problem
+
+
 def _is_many(steps: object) -> bool:
     return isinstance(steps, list | tuple | range) or np.ndim(steps) > 0  # type: ignore[arg-type]
 
@@ -163,7 +242,7 @@ def loss_floor(
 
     Args:
         problem: The quadratic to run on.
-        optimizer: SGD without a schedule or `ema`.
+        optimizer: SGD without a schedule, `ema` or `clip_norm`.
         batch_size: The number of examples in a gradient, for a problem with noise.
 
     Returns:
@@ -176,7 +255,9 @@ def loss_floor(
     options = RunOptions(batch_size=batch_size)
     options.check(problem, optimizer)
     if not optimizer.linear:
-        raise InputError(f"loss_floor needs SGD without a schedule or ema, got {optimizer}")
+        raise InputError(
+            f"loss_floor needs SGD without a schedule, ema or clip_norm, got {optimizer}"
+        )
     floor = engine.floor(Batch.of(problem, optimizer, options, _FINE_RATIO))
     problem.check_known(floor)
     return floor

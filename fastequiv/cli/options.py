@@ -122,6 +122,8 @@ _PROBLEM = {
         "type": _Numbers("curvature"),
         "help": "One example's gradient variance, or the word 'curvature'.",
     },
+    "rotation": {"type": COUNT, "metavar": "SEED", "help": "Turn the coordinates at random."},
+    "block": {"type": COUNT, "help": "Rotate this many coordinates at a time.  [default: all]"},
 }
 problem = group("problem", described_problem, **_PROBLEM)
 optional_problem = group(
@@ -148,6 +150,7 @@ optimizer = group(
     schedule={"metavar": "TEXT", "help": "Factors on the rate: 'cosine(1000, warmup=100)'."},
     preconditioner=_number("For SGD: multiply the gradient by curvature^-P."),
     ema=_number("Measure the loss at a moving average of the weights."),
+    clip_norm=_number("Scale a gradient with a larger norm down to this one."),
 )
 
 

@@ -62,8 +62,13 @@ class Batch:
         return self.rows is None and not self.settings and self.batch_sizes is None
 
     @property
+    def is_joint(self) -> bool:
+        """Whether the coordinates must be stepped together."""
+        return self.problems.dense is not None or not self.optimizer.coordinatewise
+
+    @property
     def horizon(self) -> int:
-        return self.options.horizon(self.optimizer, self.problems.size)
+        return self.options.horizon(self.optimizer, self.problems.step_cost)
 
     @property
     def judges_sustained(self) -> bool:

@@ -1,4 +1,4 @@
-"""One run's loss ratio at chosen steps, and in the limit."""
+"""One run's loss ratio at chosen steps and in the limit, and its iterates."""
 
 import numpy as np
 
@@ -22,7 +22,7 @@ def curve(run: Batch, steps: Integers | None = None) -> Floats:
 
 
 def _stepped(run: Batch, steps: Integers | None) -> Floats:
-    if costs.applies(run.optimizer, run.options, run.problems.size):
+    if not run.is_joint and costs.applies(run.optimizer, run.options, run.problems.size):
         from fastequiv.engine.compression import curves
 
         return curves.curve(run, steps)
@@ -43,6 +43,13 @@ def _jumps_pay(run: Batch, count: int) -> bool:
     if run.options.batch_size is not None:
         return jumping < 5e8 + run.horizon * max(size, 16)
     return jumping < run.horizon * max(size, 100) / 20
+
+
+def iterates(run: Batch, steps: Integers, measured: bool) -> Floats:
+    """x less the optimum after each of the rising, positive `steps`."""
+    from fastequiv.engine import trajectories
+
+    return trajectories.errors_at(run, steps, measured)
 
 
 def floor(run: Batch) -> float:

@@ -28,12 +28,18 @@ Records = NDArray[np.void]
 def _dtype(struct: Any) -> np.dtype[Any]:
     if struct.kind == "struct":
         return np.dtype([(name, _dtype(field.type)) for name, field in struct.fields])
+    if struct.kind == "array":
+        return np.dtype((_dtype(struct.item), struct.length))
     return np.dtype({"double": np.float64, "int64_t": np.int64}[struct.cname])
 
 
-SETTINGS, QUESTION, CROSSINGS, TAIL_BOUNDS = (
+class RuleFailure(Exception):
+    """A user's rule raised an exception inside a kernel."""
+
+
+SETTINGS, QUESTION, CROSSINGS, TAIL_BOUNDS, WALKER, GOAL = (
     _dtype(ffi.typeof(f"fe_{name}"))
-    for name in ("settings", "question", "crossings", "tail_bounds")
+    for name in ("settings", "question", "crossings", "tail_bounds", "walker", "goal")
 )
 SETTING_NAMES: tuple[str, ...] = SETTINGS.names or ()
 COUNTER_COUNT: int = ffi.sizeof("fe_counters") // ffi.sizeof("double")
@@ -116,5 +122,7 @@ def call_polled(kernel: Any, *arguments: Any, horizon: int = FOREVER) -> None:
 def check_outcome(outcome: int) -> None:
     if outcome == lib.FE_UNKNOWN_VARIANT:
         raise InputError(UNKNOWN_VARIANT)
+    if outcome == lib.FE_RULE_FAILED:
+        raise RuleFailure
     if outcome == lib.FE_OUT_OF_MEMORY:
         raise MemoryError("the kernel's working arrays would take too much memory")

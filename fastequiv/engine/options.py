@@ -10,6 +10,7 @@ from fastequiv.checks import Floats, InputError, Interval
 from fastequiv.counts import FOREVER, LAST_STEP
 from fastequiv.optimizers import Optimizer, check_optimizer
 from fastequiv.problems import Quadratic
+from fastequiv.problems.dense import MAX_DENSE
 
 Method = Literal["auto", "step", "skip"]
 
@@ -18,8 +19,10 @@ DEFAULT_HORIZON = 10**7  # without max_steps; lower where every step takes long
 MAX_STEPPED = 10**11
 MAX_WORK = 10**14  # coordinate-steps: about an hour on two cores
 MAX_SAMPLED = 2 * 10**8  # coordinates times replicas, stepped side by side
+MOST_REPLICAS = 1024
 FEWEST_STRATA = 512
 COORDINATES_A_STRATUM = 16  # at least, so that strata which prove too coarse have cost little
+_ENTRIES_A_COORDINATE = 8  # of a Hessian, which take as long as a coordinate's step
 COPIES = 2  # of the member that a replica draws from a stratum
 
 
@@ -38,7 +41,7 @@ class RunOptions:
         checked: dict[str, object] = {
             "sustained": checks.flag("sustained", self.sustained),
             "method": checks.choice("method", self.method, ("auto", "step", "skip")),
-            "replicas": checks.integer("replicas", self.replicas, 2, 1024),
+            "replicas": checks.integer("replicas", self.replicas, 2, MOST_REPLICAS),
             "seed": checks.seed("seed", self.seed),
         }
         if self.max_steps is not None:
@@ -86,27 +89,64 @@ class RunOptions:
         check_optimizer(name, optimizer)
         if self.method == "skip" and not optimizer.linear:
             raise InputError(
-                f"method='skip' needs SGD without a schedule or ema, got {optimizer}; use 'auto'"
+                f"method='skip' needs SGD without a schedule, ema or clip_norm, "
+                f"got {optimizer}; use 'auto'"
             )
         if self.batch_size is not None and problem.noise is None:
             raise InputError("batch_size needs a problem with noise: Quadratic(..., noise=...)")
-        if problem.basis != "original" and not optimizer.linear_rule:
-            raise InputError(
-                f"{optimizer.name} is not invariant under rotation, so its step count on a "
-                f"{'fitted' if problem.basis == 'fitted' else 'diagonalised'} problem would say "
-                "nothing about the original one; only SGD, with or without momentum, can run here"
-            )
-        width = self.width(optimizer, problem.size)
+        if not optimizer.linear_rule:
+            check_coordinates(problem, optimizer)
+        width = work = self.width(optimizer, problem.size)
+        if problem.dense and sees_dense(problem, optimizer):
+            copies = self.replicas if self.samples(optimizer) else 1
+            width, work = copies * problem.dense.size, copies * step_cost(problem, optimizer)
         if width > MAX_SAMPLED:
             raise InputError(
                 f"replicas times coordinates must be at most {MAX_SAMPLED:,}, got {width:,}"
             )
-        most = most_steps(width)
+        most = most_steps(work)
         if self.sustained and not self.skips(optimizer) and (self.max_steps or 0) > most:
             raise InputError(
                 f"at most {most:,} steps can be taken on {width:,} coordinates, "
                 f"got {self.max_steps:,}"
             )
+
+
+def check_coordinates(problem: Quadratic, optimizer: Optimizer) -> None:
+    """Refuses a problem that does not say what the optimizer would see."""
+    if optimizer.takes_vectors and problem.multiplicity is not None:
+        raise InputError(
+            f"{optimizer.name} takes whole vectors, so it needs each coordinate written out, and "
+            "no multiplicity; problem.rotated(block=1) writes them out"
+        )
+    if problem.basis == "original" or problem.dense or optimizer.ignores_basis:
+        return
+    if problem.lost_size:
+        raise InputError(
+            f"{optimizer.name} runs on dense problems of at most {MAX_DENSE:,} coordinates, got "
+            f"{problem.lost_size:,}; only SGD, with or without momentum, can run here"
+        )
+    raise InputError(
+        f"{optimizer.name} is not invariant under rotation, and a "
+        f"{'fitted problem' if problem.basis == 'fitted' else 'bare spectrum'} has no basis, so "
+        "only SGD, with or without momentum, can run here. Give the matrix to "
+        "Quadratic.from_hessian or the data to from_least_squares; or choose a basis: "
+        "problem.rotated(seed) (--rotation SEED) is a random one, and "
+        "problem.rotated(block=1) (--block 1) is the eigenvectors'"
+    )
+
+
+def sees_dense(problem: Quadratic, optimizer: Optimizer) -> bool:
+    """Whether it is stepped in a dense problem's own coordinates. Linear rules do the same along
+    the eigenvectors, and a preconditioner is defined there."""
+    return problem.dense is not None and not (optimizer.linear_rule or optimizer.preconditioning)
+
+
+def step_cost(problem: Quadratic, optimizer: Optimizer) -> int:
+    """The work of a step, as a number of coordinates of a diagonal problem."""
+    if problem.dense and sees_dense(problem, optimizer):
+        return problem.dense.size * (problem.dense.block // _ENTRIES_A_COORDINATE + 1)
+    return problem.size
 
 
 def most_steps(width: int) -> int:

@@ -10,8 +10,10 @@ from numpy.typing import NDArray
 
 from fastequiv.checks import Floats, Integers
 from fastequiv.engine.native import Records, doubles, ffi, lib
+from fastequiv.engine.options import sees_dense, step_cost
 from fastequiv.optimizers import Optimizer
-from fastequiv.problems import Quadratic
+from fastequiv.problems import Dense, Quadratic
+from fastequiv.problems.quadratic import damping_of
 
 # Below this size a tree of quadrature rules saves nothing.
 COMPRESSIBLE = 512
@@ -21,7 +23,18 @@ _ARRAYS = ("curvature", "start", "initial_loss", "optimum", "multiplicity", "noi
 
 
 class ProblemBatch:
-    """Problems of one size, as the rows of contiguous arrays."""
+    """Problems of one size, as the rows of contiguous arrays.
+
+    Attributes:
+        dense: For one problem, the coordinates in which it is stepped, if not those of the arrays.
+        is_rotated: Whether any of the problems has such coordinates, for some optimizer.
+        damping: What a preconditioner has divided each gradient by, if that gradient is clipped.
+        step_cost: The work of a step, as a number of coordinates of a diagonal problem.
+    """
+
+    dense: Dense | None = None
+    is_rotated = False
+    damping: Floats | None = None
 
     def __init__(
         self,
@@ -34,6 +47,7 @@ class ProblemBatch:
         buffer: Floats | None = None,  # the momentum of a linear run that is under way
     ) -> None:
         self.size: int = curvature.shape[-1]
+        self.step_cost = self.size
         self.curvature = np.ascontiguousarray(curvature)
         self.start = np.ascontiguousarray(start)
         self.initial_loss = np.ascontiguousarray(initial_loss)
@@ -54,7 +68,7 @@ class ProblemBatch:
             blank = np.broadcast_to(absent, problems[0].size)
             return _stacked([blank if array is None else array for array in arrays])
 
-        return cls(
+        batch = cls(
             _stacked([problem.curvature for problem in problems]),
             _stacked([problem.start for problem in problems]),
             np.array([problem.initial_loss for problem in problems]),
@@ -62,6 +76,8 @@ class ProblemBatch:
             rows("multiplicity", 1.0),
             rows("noise", 0.0),
         )
+        batch.is_rotated = any(problem.dense for problem in problems)
+        return batch
 
     def __len__(self) -> int:
         return len(self.initial_loss)
@@ -131,12 +147,16 @@ class ProblemBatch:
         if self.multiplicity is None and times == 1:
             return self
         weights = np.ones(self.size) if self.multiplicity is None else self.multiplicity[0]
-        scale = min(1.0, _MOST_COPIES / weights.sum())
-        copies = times * np.ceil(weights * scale).astype(np.int64)
+        counts = weights if self.damping is None else (weights / self.damping[0]) * (1 - 1e-15)
+        scale = min(1.0, _MOST_COPIES / counts.sum())
+        copies = times * np.ceil(counts * scale).astype(np.int64)
         arrays = {name: getattr(self, name) for name in ("curvature", "start", "optimum", "noise")}
         arrays["multiplicity"] = (weights / copies)[None]
         repeated = {name: a.repeat(copies, axis=1) for name, a in arrays.items() if a is not None}
-        return ProblemBatch(initial_loss=self.initial_loss, **repeated)
+        copied = ProblemBatch(initial_loss=self.initial_loss, **repeated)
+        if self.damping is not None:
+            copied.damping = self.damping.repeat(copies, axis=1)
+        return copied
 
     def have_offsets(self, questions: Records) -> NDArray[np.bool_]:
         """Whether each question decays toward a point other than the optimum."""
@@ -183,15 +203,36 @@ def _stacked(arrays: list[Floats]) -> Floats:
     return arrays[0][None] if len(arrays) == 1 else np.stack(arrays)
 
 
-_known: WeakKeyDictionary[Quadratic, dict[float, ProblemBatch]] = WeakKeyDictionary()
+_known: WeakKeyDictionary[Quadratic, dict[object, ProblemBatch]] = WeakKeyDictionary()
 
 
 def problem_batch_for(problem: Quadratic, optimizer: Optimizer) -> ProblemBatch:
     """The problem as this optimizer sees it. Kept while the problem lives, to share its trees."""
     power = optimizer.preconditioning
+    view: object = (power, optimizer.coordinatewise) if power else sees_dense(problem, optimizer)
     known = _known.get(problem, {})
-    if power not in known:
-        problems = ProblemBatch.of([problem.preconditioned(power) if power else problem])
+    if view not in known:
         # One preconditioned copy is enough to keep; a sweep over powers would pile them up.
-        known = _known[problem] = {key: known[key] for key in known if key == 0} | {power: problems}
-    return known[power]
+        kept = {key: known[key] for key in known if isinstance(key, bool)}
+        known = _known[problem] = kept | {view: _as_seen(problem, optimizer)}
+    return known[view]
+
+
+def shares_a_batch(problem: Quadratic, optimizer: Optimizer) -> bool:
+    """Whether it can be a row among others. One that gets compressed cannot."""
+    is_damped = optimizer.preconditioning and not optimizer.coordinatewise
+    return problem.size < COMPRESSIBLE and not is_damped and not sees_dense(problem, optimizer)
+
+
+def _as_seen(problem: Quadratic, optimizer: Optimizer) -> ProblemBatch:
+    power, dense = optimizer.preconditioning, problem.dense
+    problems = ProblemBatch.of([problem.preconditioned(power) if power else problem])
+    problems.is_rotated = dense is not None
+    if power and not optimizer.coordinatewise:
+        problems.damping = damping_of(problem.curvature, power)[None]
+    if dense and sees_dense(problem, optimizer):
+        problems.dense, problems.step_cost = dense, step_cost(problem, optimizer)
+        # Small eigenvalues have lost digits that the matrix itself may still have.
+        if (loss := dense.start @ dense.gradient / 2) > 0:
+            problems.initial_loss[0] = loss
+    return problems

@@ -17,14 +17,18 @@ Kernel = Callable[[Batch], Outcomes]
 FILLS_THE_CORES = 4096  # coordinates; smaller runs take a core each
 
 
-def route(optimizer: Optimizer, options: RunOptions, size: int) -> Kernel:
-    """Sampling and compression load on first use, which a small question is faster without."""
+def route(optimizer: Optimizer, options: RunOptions, size: int, is_dense: bool) -> Kernel:
+    """Most kernels load on first use, which a small question is faster without."""
     if optimizer.linear:
         return linear.answer
     if options.samples(optimizer):
         from fastequiv.engine import sampling
 
         return partial(_run_by_run, sampling.answer)
+    if is_dense or not optimizer.coordinatewise:
+        from fastequiv.engine.joint import endpoints as joint
+
+        return joint.answer
     if lanes.can_run(optimizer, options, size):
         return lanes.answer
     if costs.applies(optimizer, options, size):
@@ -35,12 +39,16 @@ def route(optimizer: Optimizer, options: RunOptions, size: int) -> Kernel:
 
 
 def answer(batch: Batch) -> Outcomes:
-    return route(batch.optimizer, batch.options, batch.problems.size)(batch)
+    problems = batch.problems
+    return route(batch.optimizer, batch.options, problems.size, problems.dense is not None)(batch)
 
 
-def runs_side_by_side(optimizer: Optimizer, options: RunOptions, size: int) -> bool:
+def runs_side_by_side(optimizer: Optimizer, options: RunOptions, size: int, is_dense: bool) -> bool:
     """Whether many such runs take no Python work for each."""
-    return route(optimizer, options, size) in (linear.answer, lanes.answer)
+    is_joint = is_dense or (not optimizer.coordinatewise and size < FILLS_THE_CORES)
+    if is_joint and not options.samples(optimizer):
+        return True
+    return route(optimizer, options, size, is_dense) in (linear.answer, lanes.answer)
 
 
 def _run_by_run(kernel: Kernel, batch: Batch, has_few_coordinates: bool = False) -> Outcomes:

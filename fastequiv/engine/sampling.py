@@ -17,6 +17,7 @@ from fastequiv.engine.options import (
     COPIES,
     FEWEST_STRATA,
     MAX_SAMPLED,
+    MOST_REPLICAS,
     most_steps,
 )
 from fastequiv.engine.outcomes import Outcomes, judged
@@ -45,7 +46,8 @@ class _Size:
     @classmethod
     def least(cls, batch: Batch) -> "_Size":
         stratifies = batch.options.stratifies(batch.optimizer, batch.problems.size)
-        return cls(batch.options.replicas, FEWEST_STRATA if stratifies else None)
+        strata = FEWEST_STRATA if stratifies and not batch.is_joint else None
+        return cls(batch.options.replicas, strata)
 
 
 def answer(batch: Batch) -> Outcomes:
@@ -92,7 +94,7 @@ class _Sample:
             self.drawn = draw(asked.problems, size.strata, size.replicas, options.seed, size.times)
             problems = self.drawn.problems
         self.batch = replace(asked, problems=problems, options=options)
-        self.width: int = problems.size * size.replicas
+        self.width: int = problems.step_cost * size.replicas
         self.weights, self.run = problems.weight_columns(), start_run(self.batch)
 
     def rounds(self, begin: int, end: int, is_watched: bool) -> Iterator[tuple[int, Floats]]:
@@ -105,7 +107,7 @@ class _Sample:
 
     def horizon(self, strata: int | None) -> int:
         """That of a sample of this many strata, which growing it in other ways does not shorten."""
-        rows = self.asked.problems.with_copies().size if strata is None else COPIES * strata
+        rows = self.asked.problems.with_copies().step_cost if strata is None else COPIES * strata
         return replace(self.asked.options, method="step").horizon(self.asked.optimizer, rows)
 
     def finer(self, steps: int) -> _Size | None:
@@ -232,6 +234,8 @@ class _Questions:
         if not self.sustained:
             floor_shows = waiting_time(self.optimizer)
             steps = min(steps, max(4 * step, 0 if floor_shows == FOREVER else 2 * floor_shows))
+        if self.batch.is_joint and self.options.replicas >= MOST_REPLICAS:
+            return False
         width = _GROWTH * self.width
         return width <= _WIDEST and width * steps <= _MOST_WORK
 
@@ -239,6 +243,8 @@ class _Questions:
         size = self.sample.size
         if size.replicas < _USUAL_REPLICAS:
             return replace(size, replicas=_USUAL_REPLICAS)
+        if self.batch.is_joint:  # copies within one replica would see each other
+            return replace(size, replicas=min(_GROWTH * size.replicas, MOST_REPLICAS))
         return replace(size, times=_GROWTH * size.times)
 
     def _answer(self, index: int, evidence: Evidence, floor: Floor | None) -> Outcomes:

@@ -21,6 +21,10 @@ def start_run(
 ) -> LossRun:
     """Only what C cannot do goes to Numba, which takes most of a second to load."""
     problems, optimizer = run.problems, run.optimizer
+    if run.is_joint:
+        from fastequiv.engine.joint.runs import JointRun
+
+        return JointRun(run)
     if optimizer.rule and run.options.batch_size is None and not optimizer.ema:
         # What underflows in a linear run never comes back.
         revives &= not optimizer.linear

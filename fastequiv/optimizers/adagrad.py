@@ -19,6 +19,7 @@ class Adagrad(Optimizer):
         eps: Keeps the divisor from 0.
         schedule: Factors on `lr`; see `Optimizer`.
         ema: The decay of a moving average of the weights; see `Optimizer`.
+        clip_norm: The largest norm of a gradient; see `Optimizer`.
     """
 
     lr: float = 1e-2

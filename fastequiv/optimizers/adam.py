@@ -67,6 +67,7 @@ class Adam(_WithAdamsClock):
         decoupled_weight_decay: Makes it `AdamW`.
         schedule: Factors on `lr`; see `Optimizer`.
         ema: The decay of a moving average of the weights; see `Optimizer`.
+        clip_norm: The largest norm of a gradient; see `Optimizer`.
     """
 
     amsgrad: bool = False
@@ -87,6 +88,7 @@ class AdamW(_WithAdamsClock):
         amsgrad: Divides by the largest average of `g²` so far.
         schedule: Factors on `lr`; see `Optimizer`.
         ema: The decay of a moving average of the weights; see `Optimizer`.
+        clip_norm: The largest norm of a gradient; see `Optimizer`.
     """
 
     weight_decay: float = 1e-2

@@ -10,7 +10,7 @@ from functools import cache, partial, wraps
 from typing import Any, ClassVar, Self, TypeVar, dataclass_transform
 
 from fastequiv import checks
-from fastequiv.checks import BELOW_ONE, NON_NEGATIVE, UNIT, Floats, InputError, Interval
+from fastequiv.checks import BELOW_ONE, NON_NEGATIVE, POSITIVE, UNIT, Floats, InputError, Interval
 from fastequiv.optimizers.clock_forms import AsSGD, Numbers, StartupForm
 from fastequiv.schedules import Schedule, ScheduleLike, as_schedule
 
@@ -88,15 +88,19 @@ class Optimizer:
             number of updates so far.
         ema: If above 0, the loss is measured at a moving average of the weights, which keeps this
             fraction of itself at each step.
+        clip_norm: If given, a gradient with a larger norm is scaled down to it before each step, as
+            by `torch.nn.utils.clip_grad_norm_`. Weight decay is added after that.
     """
 
     schedule: ScheduleLike | None = field(default=None, kw_only=True)
     ema: float = field(default=0.0, kw_only=True)
+    clip_norm: float | None = field(default=None, kw_only=True)
 
     # What a subclass declares. Each default takes the slow path that is right for any optimizer.
     rule: ClassVar[str | None] = None  # its file in csrc/rules/
     linear_rule: ClassVar[bool] = False  # its steps are linear in the gradients
     coordinatewise: ClassVar[bool] = False  # no coordinate sees another
+    ignores_basis: ClassVar[bool] = False  # a rotation of the problem rotates its run
     forgets: ClassVar[bool] = False  # under noise, its state can come to a steady level
 
     def __post_init__(self) -> None:
@@ -104,6 +108,9 @@ class Optimizer:
         for name, check in _checks_of(type(self)).items():  # type: ignore[arg-type]
             values[name] = check(name, values[name])
         values["schedule"] = self.rate_schedule
+        if self.clip_norm is not None:
+            values["clip_norm"] = checks.number("clip_norm", self.clip_norm, POSITIVE)
+            values["linear_rule"] = values["coordinatewise"] = False
 
     def startup_form(self, s: Numbers) -> StartupForm | None:
         """Declares the full clock at a constant rate.
@@ -145,6 +152,11 @@ class Optimizer:
         return True
 
     @property
+    def takes_vectors(self) -> bool:
+        """Whether its rule is a function of all the coordinates at once."""
+        return False
+
+    @property
     def decays_in_gradient(self) -> bool:
         """Whether a built-in rule adds `weight_decay·x` to its gradient."""
         is_decoupled = getattr(self, "decoupled_weight_decay", False)
@@ -184,7 +196,8 @@ class Optimizer:
     @property
     def memory(self) -> float:
         """The steps that its slowest average spans. Any setting just below 1 counts as one."""
-        keeps = [value for name, value in self.settings.items() if name != "lr" and value < 1]
+        others = (value for name, value in self.settings.items() if name not in ("lr", "clip_norm"))
+        keeps = [value for value in others if value < 1]
         return 1 / (1 - max([0.0, *keeps]))
 
     @property
@@ -203,6 +216,8 @@ class Optimizer:
         """The arguments that are single numbers or flags, with `betas` as `beta1` and `beta2`."""
         found = self.arguments
         del found["schedule"]
+        if self.clip_norm is None:
+            del found["clip_norm"]
         if isinstance(found.get("betas"), tuple):
             found["beta1"], found["beta2"] = found.pop("betas")
         return found

@@ -17,6 +17,7 @@ class RAdam(AdamLike):
         decoupled_weight_decay: Shrinks `x` as `AdamW` does, in place of adding to the gradient.
         schedule: Factors on `lr`; see `Optimizer`.
         ema: The decay of a moving average of the weights; see `Optimizer`.
+        clip_norm: The largest norm of a gradient; see `Optimizer`.
     """
 
     decoupled_weight_decay: bool = False

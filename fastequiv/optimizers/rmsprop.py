@@ -22,6 +22,7 @@ class RMSprop(Optimizer):
         centered: Divides by the gradient's standard deviation.
         schedule: Factors on `lr`; see `Optimizer`.
         ema: The decay of a moving average of the weights; see `Optimizer`.
+        clip_norm: The largest norm of a gradient; see `Optimizer`.
     """
 
     lr: float = 1e-2

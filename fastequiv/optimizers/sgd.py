@@ -20,6 +20,7 @@ class SGD(Optimizer):
         preconditioner: Multiplies the loss's gradient by `curvature^−preconditioner` first.
         schedule: Factors on `lr`; see `Optimizer`.
         ema: The decay of a moving average of the weights; see `Optimizer`.
+        clip_norm: The largest norm of a gradient; see `Optimizer`.
 
     >>> SGD(lr=0.1, momentum=0.9)
     SGD(lr=0.1, momentum=0.9)
@@ -33,7 +34,7 @@ class SGD(Optimizer):
     preconditioner: float = field(default=0.0, kw_only=True)
 
     rule = "sgd"
-    linear_rule = coordinatewise = forgets = True
+    linear_rule = coordinatewise = ignores_basis = forgets = True
 
     def __post_init__(self) -> None:
         super().__post_init__()

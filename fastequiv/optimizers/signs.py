@@ -30,6 +30,7 @@ def SignDescent(x: float, g: float, *, lr: float = 1e-3, weight_decay: float = 0
         weight_decay: The part of `x` that a step takes away, per unit of rate.
         schedule: Factors on `lr`; see `Optimizer`.
         ema: The decay of a moving average of the weights; see `Optimizer`.
+        clip_norm: The largest norm of a gradient; see `Optimizer`.
     """
     return -lr * (np.sign(g) + weight_decay * x)
 
@@ -55,6 +56,7 @@ def Lion(
         weight_decay: The part of `x` that a step takes away, per unit of rate.
         schedule: Factors on `lr`; see `Optimizer`.
         ema: The decay of a moving average of the weights; see `Optimizer`.
+        clip_norm: The largest norm of a gradient; see `Optimizer`.
     """
     direction = np.sign(beta1 * m + (1 - beta1) * g)
     return -lr * (direction + weight_decay * x), beta2 * m + (1 - beta2) * g

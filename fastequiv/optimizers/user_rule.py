@@ -7,19 +7,21 @@ import pkgutil
 import re
 import sys
 from collections.abc import Callable
-from dataclasses import dataclass, replace
-from functools import cache
+from dataclasses import dataclass
+from functools import cache, partial
 from types import FunctionType
-from typing import Any, Self
+from typing import Any, Self, overload
 
 from fastequiv import checks
 from fastequiv.checks import FINITE, Floats, InputError
 from fastequiv.optimizers.base import RATE, Optimizer, refuse_unknown
 
-_SHARED = {"schedule": None, "ema": 0.0}  # with their defaults
+_SHARED = {"schedule": None, "ema": 0.0, "clip_norm": None}  # with their defaults
 _FORM = "def MyRule(x, g, <state...>, *, lr=..., <hyperparameters...>)"
 _RETURNS = re.compile(r"^Returns:(\n .*)+\n*", re.MULTILINE)
-_RESULT = "Returns:\n    An `Optimizer` with these hyperparameters, `schedule` and `ema`."
+_RESULT = (
+    "Returns:\n    An `Optimizer` with these hyperparameters, `schedule`, `ema` and `clip_norm`."
+)
 
 
 @dataclass(frozen=True)
@@ -31,12 +33,16 @@ class Rule:
         slots: How many state values it keeps for each coordinate.
         keywords: Its keyword-only parameters in order, `t` included.
         clock_ceiling: Gives the optimizer's `clock_ceiling`, if the rule has one.
+        vector: Whether it takes whole arrays.
+        loss_at: The state value at which the loss is measured, or None for `x`.
     """
 
     function: FunctionType
     slots: int
     keywords: tuple[str, ...]
     clock_ceiling: Callable[[Optimizer, Floats], Floats | None] | None = None
+    vector: bool = False
+    loss_at: str | None = None
 
     def __new__(cls, function: FunctionType, *args: Any, **named: Any) -> Rule:
         return object.__new__(_class_named(function.__name__))
@@ -72,6 +78,11 @@ class Rule:
         return [name for name in self.keywords if name != "t"]
 
     @property
+    def state_names(self) -> tuple[str, ...]:
+        """The names of its state values."""
+        return self.function.__code__.co_varnames[2 : 2 + self.slots]
+
+    @property
     def defaults(self) -> dict[str, Any]:
         """The default of every hyperparameter that has one."""
         given = self.function.__kwdefaults__ or {}
@@ -82,8 +93,8 @@ class Rule:
 
         Args:
             lr: The rate; by default the function's own.
-            **arguments: The other hyperparameters by name, and `schedule` and `ema` as in
-                `Optimizer`.
+            **arguments: The other hyperparameters by name, and `schedule`, `ema` and `clip_norm`
+                as in `Optimizer`.
 
         Returns:
             The optimizer.
@@ -104,7 +115,7 @@ class Rule:
         module, name = self.function.__module__, self.function.__qualname__
         if module != "__main__" and getattr(sys.modules.get(module), name, None) is self:
             return pkgutil.resolve_name, (f"{module}:{name}",)
-        return Rule, (self.function, self.slots, self.keywords)
+        return Rule, (self.function, self.slots, self.keywords, None, self.vector, self.loss_at)
 
     def __repr__(self) -> str:
         return f"<rule {self.function.__name__}{inspect.signature(self.function)}>"
@@ -131,12 +142,23 @@ class RuleOptimizer(Optimizer):
         values: Its hyperparameters' values, in the function's order.
         schedule: Factors on `lr`; see `Optimizer`.
         ema: The decay of a moving average of the weights; see `Optimizer`.
+        clip_norm: The largest norm of a gradient; see `Optimizer`.
     """
 
     definition: Rule
     values: tuple[float, ...]
 
     coordinatewise = forgets = True
+
+    def __post_init__(self) -> None:
+        super().__post_init__()
+        # The kernels for one coordinate at a time measure the loss at x.
+        if self.definition.vector or self.definition.loss_at is not None:
+            self.__dict__["coordinatewise"] = False
+
+    @property
+    def takes_vectors(self) -> bool:
+        return self.definition.vector
 
     @property
     def name(self) -> str:
@@ -165,18 +187,31 @@ class RuleOptimizer(Optimizer):
         return declared(self, sizes) if declared else None
 
     def replace(self, **changes: Any) -> Self:
-        other = self.definition(**self.arguments | changes)
-        return replace(self, **vars(other))
+        return self.definition(**self.arguments | changes)  # type: ignore[return-value]
 
 
-def rule(function: Callable[..., Any]) -> Rule:
-    """Turns an update rule for one coordinate into an optimizer, which Numba compiles on first use.
+@overload
+def rule(
+    function: Callable[..., Any], *, vector: bool = False, loss_at: str | None = None
+) -> Rule: ...
+@overload
+def rule(
+    *, vector: bool = False, loss_at: str | None = None
+) -> Callable[[Callable[..., Any]], Rule]: ...
+def rule(
+    function: Callable[..., Any] | None = None, *, vector: bool = False, loss_at: str | None = None
+) -> Rule | Callable[[Callable[..., Any]], Rule]:
+    """Turns an update rule into an optimizer, which Numba compiles on first use. Write `@rule`, or
+    with options, `@rule(vector=True)`.
 
     Args:
         function: Its positional parameters are the weight `x`, its gradient `g` and any number of
-            state values, which start at 0. Each is one number, so a sum or a norm over them is
-            refused. The keyword-only ones are hyperparameters, `lr` among them; one named `t`
-            receives the step number, from 1. It returns the change to `x`, then the new state.
+            state values, which start at 0. The keyword-only ones are hyperparameters, `lr` among
+            them; one named `t` receives the step number, from 1. It returns the change to `x`,
+            then the new state.
+        vector: Whether `x`, `g` and the state are flat arrays over all the coordinates. Otherwise
+            each is one number, and a sum or a norm over them is refused.
+        loss_at: The name of the state value at which the loss is measured, in place of `x`.
 
     Returns:
         A `Rule`: call it with hyperparameters to get an optimizer.
@@ -187,6 +222,9 @@ def rule(function: Callable[..., Any]) -> Rule:
     >>> Clipped(limit=0.5)
     Clipped(lr=0.1, limit=0.5)
     """
+    vector = checks.flag("vector", vector)
+    if function is None:
+        return partial(rule, vector=vector, loss_at=loss_at)
     function = getattr(function, "py_func", function)
     if not isinstance(function, FunctionType):
         raise InputError(f"a rule must be a plain function, {_FORM}, got {checks.shown(function)}")
@@ -200,4 +238,10 @@ def rule(function: Callable[..., Any]) -> Rule:
         )
     if taken := [name for name in keywords if name in _SHARED]:
         raise InputError(f"every optimizer already has an argument {taken[0]}; use another name")
-    return Rule(function, code.co_argcount - 2, keywords)
+    made = Rule(function, code.co_argcount - 2, keywords, vector=vector, loss_at=loss_at)
+    if loss_at is not None and loss_at not in made.state_names:
+        raise InputError(
+            f"loss_at must name one of the state values of {function.__name__}, "
+            f"({', '.join(made.state_names)}), got {checks.shown(loss_at)}"
+        )
+    return made

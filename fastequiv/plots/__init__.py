@@ -4,6 +4,7 @@ from fastequiv.plots.batch_sizes import steps_against_batch_size
 from fastequiv.plots.curves import loss_against_steps, loss_against_time
 from fastequiv.plots.fit import fitted_curve
 from fastequiv.plots.maps import error_against, steps_against, steps_map, validity_map
+from fastequiv.plots.paths import paths
 from fastequiv.plots.sphere import layer_angles, recovery, schedule_angles, simulated_series
 
 __all__ = [
@@ -12,6 +13,7 @@ __all__ = [
     "layer_angles",
     "loss_against_steps",
     "loss_against_time",
+    "paths",
     "recovery",
     "schedule_angles",
     "simulated_series",

@@ -7,6 +7,7 @@ from numpy.typing import ArrayLike, NDArray
 
 from fastequiv import checks, progress
 from fastequiv.checks import FINITE, NON_NEGATIVE, Floats, InputError
+from fastequiv.problems.dense import MAX_DENSE, Dense, with_eigenvalues
 
 MAX_ENTRIES = 2 * 10**8
 MAX_RANK = 10_000  # a decomposition of this order takes minutes, and cannot be interrupted
@@ -85,8 +86,9 @@ def density(
     return values[kept].clip(0), None if weights is None else mass[kept]
 
 
-def diagonalised(hessian: ArrayLike, drop_negative: bool) -> tuple[Floats, Floats | None]:
-    """The eigenvalues, with negative ones at 0, and the eigenvectors unless it is diagonal."""
+def diagonalised(hessian: ArrayLike, drop_negative: bool) -> tuple[Floats, Floats | None, Floats]:
+    """The eigenvalues, with negative ones at 0; the eigenvectors, unless it is diagonal; and the
+    symmetric matrix that has them."""
     given = _matrix("hessian", hessian)
     if given.shape[0] != given.shape[1]:
         raise InputError(f"hessian must be square, got shape {given.shape}")
@@ -96,15 +98,19 @@ def diagonalised(hessian: ArrayLike, drop_negative: bool) -> tuple[Floats, Float
     values, vectors = matrix.diagonal(), None
     if np.count_nonzero(matrix) > np.count_nonzero(values):
         with progress.blocking(len(matrix) ** 3 > _SLOW_WORK):
-            values, vectors = np.linalg.eigh((matrix + matrix.T) / 2)
+            matrix = (matrix + matrix.T) / 2
+            values, vectors = np.linalg.eigh(matrix)
     _refuse_negative(
         values, np.ones(len(values)), _rounding(values.astype(given.dtype)), drop_negative
     )
-    return values.clip(0), vectors
+    if vectors is not None and len(matrix) <= MAX_DENSE and values.min() < -_rounding(values):
+        [matrix] = with_eigenvalues(vectors[None], values.clip(0))
+    return values.clip(0), vectors, matrix
 
 
-def least_squares(features: ArrayLike, targets: ArrayLike) -> tuple[Floats, Floats]:
-    """The curvatures of half the mean squared error, and its shortest minimiser along them.
+def least_squares(features: ArrayLike, targets: ArrayLike) -> tuple[Floats, Floats, Dense | int]:
+    """The curvatures of half the mean squared error; its shortest minimiser along them; and the
+    problem in the weights' coordinates, or their number if there are too many.
 
     Singular values keep the digits of small curvatures, which forming XᵀX would lose.
     """
@@ -113,17 +119,33 @@ def least_squares(features: ArrayLike, targets: ArrayLike) -> tuple[Floats, Floa
         raise InputError(
             f"y must hold a value for each of X's {len(x):,} rows, got shape {y.shape}"
         )
-    joined = np.column_stack([x, y]).astype(np.float64, copy=False)
+    data = joined = np.column_stack([x, y]).astype(np.float64, copy=False)
+    keeps_basis = x.shape[1] <= MAX_DENSE
     with progress.blocking(x.size * min(x.shape) > _SLOW_WORK):
         # Neither a rotation of the rows nor one of the columns changes the problem.
         if x.shape[0] > x.shape[1]:
             joined = np.asarray(np.linalg.qr(joined, mode="r"))
             square = joined[:, :-1]
+        elif keeps_basis:
+            square = data[:, :-1]
         else:
             square = np.transpose(np.linalg.qr(joined[:, :-1].T, mode="r"))
-        left, singular, _ = np.linalg.svd(square, full_matrices=False)
+        left, singular, right = np.linalg.svd(square, full_matrices=False)
     kept = singular > singular[0] * np.finfo(np.float64).eps * max(x.shape) ** 0.5 * 4
     along = left[:, kept].T @ joined[:, -1]
     if not np.linalg.norm(along) > 1e-14 * np.linalg.norm(joined[:, -1]):
         raise InputError("zero weights are already best: no column of X correlates with y")
-    return singular[kept] ** 2 / len(x), along / singular[kept]
+    curvature, optimum = singular[kept] ** 2 / len(x), along / singular[kept]
+    if not keeps_basis:
+        return curvature, optimum, x.shape[1]
+    return curvature, optimum, _in_weights(data, right[kept].T, curvature, optimum)
+
+
+def _in_weights(data: Floats, vectors: Floats, curvature: Floats, optimum: Floats) -> Dense:
+    """`data` has y as its last column. A decomposition is accurate only beside the largest column,
+    and adaptive optimizers see the smallest as well, so this goes back to the data."""
+    x, y = data[:, :-1], data[:, -1]
+    best = vectors @ optimum
+    best += vectors @ ((y - x @ best) @ x / len(x) @ vectors / curvature)
+    hessian = x.T @ x / len(x)
+    return Dense(np.zeros(len(best)), best, -best, ((hessian + hessian.T) / 2)[None], vectors[None])

@@ -1,4 +1,4 @@
-"""The diagonal quadratic that optimizers are run on."""
+"""The quadratic that optimizers are run on."""
 
 from __future__ import annotations
 
@@ -10,15 +10,16 @@ import numpy as np
 from numpy.typing import ArrayLike
 
 from fastequiv import checks
-from fastequiv.checks import FINITE, NON_NEGATIVE, POSITIVE, Floats, InputError, Interval
+from fastequiv.checks import FINITE, NON_NEGATIVE, POSITIVE, Floats, InputError, Integers, Interval
 from fastequiv.problems import eigen
+from fastequiv.problems.dense import MAX_DENSE, Dense, check_size, rotation_of
 
 if TYPE_CHECKING:
     from fastequiv.optimizers import Optimizer
 
 INITIAL_LOSS = Interval(1e-100, 1e100)
 
-# Where the coordinates came from. Adaptive optimizers make sense in the original ones only.
+# Where the coordinates came from. Adaptive optimizers need the original ones, or a dense form.
 Basis = Literal["original", "eigenvectors", "fitted"]
 Start = ArrayLike | Literal["normal"]
 
@@ -43,6 +44,10 @@ class Quadratic:
         start: `x0 − optimum`, which is what the kernels step.
         initial_loss: `L(x0)`.
         least_ratio: For a fitted problem, the loss ratio below which its log says nothing; else 0.
+        dense: For a problem from `from_hessian`, `from_least_squares` or `rotated`, its `hessian`,
+            `x0` and `optimum` in your coordinates, in which optimizers run; else None. The
+            problem's own arrays then hold its parts along the eigenvectors.
+        lost_size: The number of your coordinates, if they were too many to keep in `dense`; else 0.
 
     Raises:
         ValueError: If a value is out of range, the lengths differ, or the initial loss is zero.
@@ -60,6 +65,8 @@ class Quadratic:
     initial_loss: float
     basis: Basis
     least_ratio: float = 0.0
+    dense: Dense | None = None
+    lost_size: int = 0
 
     def __init__(
         self,
@@ -99,6 +106,11 @@ class Quadratic:
         problem = cls.__new__(cls)
         problem._fill({**arrays, "x0": x0, "start": start}, basis)
         return problem
+
+    def _with_dense(self, dense: Dense | int | None) -> Self:
+        """For a problem that was just made. A number stands for coordinates that are not kept."""
+        self.__dict__["lost_size" if isinstance(dense, int) else "dense"] = dense
+        return self
 
     @classmethod
     def from_shares(
@@ -248,9 +260,10 @@ class Quadratic:
             drop_negative: Whether to count negative eigenvalues as 0. They are otherwise refused.
 
         Returns:
-            The problem in the basis of the eigenvectors. A diagonal matrix keeps its coordinates.
+            The problem. Every optimizer runs on it in the matrix's coordinates, if those are at
+            most 4,096 or the matrix is diagonal. Otherwise only SGD does.
         """
-        curvature, vectors = eigen.diagonalised(hessian, drop_negative)
+        curvature, vectors, matrix = eigen.diagonalised(hessian, drop_negative)
         point, best = (
             checks.numbers(name, eigen.real_array(name, values), FINITE)
             for name, values in (("x0", x0), ("optimum", optimum))
@@ -259,8 +272,13 @@ class Quadratic:
             raise InputError("x0 and optimum must be single numbers for a hessian of one row")
         if vectors is None:
             return cls(curvature, point, best)
-        start, best = (np.broadcast_to(v, len(vectors)) @ vectors for v in (point - best, best))
-        return cls._from_start(start, _checked(curvature, best, None, None), "eigenvectors")
+        size = len(vectors)
+        point, best = np.full(size, point), np.full(size, best)
+        arrays = _checked(curvature, best @ vectors, None, None)
+        problem = cls._from_start((point - best) @ vectors, arrays, "eigenvectors")
+        if size > MAX_DENSE:
+            return problem._with_dense(size)
+        return problem._with_dense(Dense(point, best, point - best, matrix[None], vectors[None]))
 
     @classmethod
     def from_least_squares(cls, X: ArrayLike, y: ArrayLike) -> Self:
@@ -271,10 +289,11 @@ class Quadratic:
             y: The value to fit for each example.
 
         Returns:
-            The problem, in the basis of its eigenvectors.
+            The problem. Every optimizer runs on it in the weights' coordinates, if `X` has at most
+            4,096 columns. Otherwise only SGD does.
         """
-        curvature, optimum = eigen.least_squares(X, y)
-        return cls(curvature, 0.0, optimum, basis="eigenvectors")
+        curvature, optimum, dense = eigen.least_squares(X, y)
+        return cls(curvature, 0.0, optimum, basis="eigenvectors")._with_dense(dense)
 
     @staticmethod
     def from_loss_curve(losses: ArrayLike, optimizer: Optimizer, **options: Any) -> Quadratic:
@@ -317,13 +336,49 @@ class Quadratic:
         """The same problem with noisy gradients.
 
         Args:
-            noise: The variance of one example's gradient, for all entries or for each.
+            noise: The variance of one example's gradient, for all entries or for each. The entries
+                of a dense problem are its eigenvectors, in the order of `curvature`.
 
         Returns:
             The new problem, for calls with `batch_size=`.
         """
         arrays = _checked(self.curvature, self.optimum, self.multiplicity, noise)
-        return self._from_start(self.start, arrays, self.basis).known_down_to(self.least_ratio)
+        problem = self._from_start(self.start, arrays, self.basis)
+        return problem._with_dense(self.lost_size or self.dense).known_down_to(self.least_ratio)
+
+    def rotated(self, seed: int = 0, block: int | None = None) -> Self:
+        """The same problem in coordinates that mix its directions at random. The start, the optimum
+        and the noise turn with them, so SGD's counts stay as they are.
+
+        Args:
+            seed: Picks the rotation, from the uniform distribution.
+            block: Rotates each run of this many entries by itself. By default all of them mix, and
+                with 1 none does.
+
+        Returns:
+            The new problem, in which an entry with a multiplicity has become that many.
+
+        Raises:
+            ValueError: If a multiplicity is not whole, or there are more than 4,096 coordinates. In
+                blocks of `b` there may be `4096² / max(b, 32)`.
+
+        >>> Quadratic([0.1, 1]).rotated(seed=1).dense.hessian.round(3)
+        array([[ 0.53 , -0.45 ],
+               [-0.45 ,  0.57 ]])
+        """
+        seed, counts = checks.seed("seed", seed), _whole_counts(self.multiplicity)
+        size = int(np.broadcast_to(counts, self.size).sum(dtype=np.float64))
+        block = size if block is None else checks.integer("block", block, 1, checks.MAX_SIZE)
+        block = min(block, size)
+        if block > 1 or self.multiplicity is not None:
+            check_size(size, block)
+        entries = _checked(self.curvature, self.optimum, None, self.noise)
+        arrays = {name: values.repeat(counts) for name, values in entries.items()}
+        start = self.start.repeat(counts)
+        problem = self._from_start(start, arrays, "original" if block == 1 else "eigenvectors")
+        if block > 1:
+            problem._with_dense(rotation_of(problem.curvature, start, problem.optimum, seed, block))
+        return problem.known_down_to(self.least_ratio)
 
     def known_down_to(self, ratio: float) -> Self:
         """The same problem, which refuses questions about too low a loss.
@@ -362,7 +417,7 @@ class Quadratic:
         Returns:
             The new problem.
         """
-        damping = np.where(self.curvature > 0, self.curvature, 1.0) ** power
+        damping = damping_of(self.curvature, power)
         arrays = _checked(
             self.curvature / damping,
             self.optimum,
@@ -377,11 +432,15 @@ class Quadratic:
     def __repr__(self) -> str:
         low, high = self.curvature.min(), self.curvature.max()
         spectrum = f"{low:g}" if low == high else f"{low:g} to {high:g}"
-        unit = "coordinate" if self.size == 1 else "coordinates"
-        noisy = "" if self.noise is None else ", noisy"
+        size = self.lost_size or (self.dense or self).size
+        unit = "coordinate" if size == 1 else "coordinates"
+        remarks = "" if self.noise is None else ", noisy"
+        if self.dense and self.dense.rotation:
+            seed, block = self.dense.rotation
+            remarks += f", rotation {seed}" + (f" in blocks of {block:,}" if block < size else "")
         return (
-            f"Quadratic({self.size:,} {unit}, curvature {spectrum}, "
-            f"initial loss {self.initial_loss:g}{noisy})"
+            f"Quadratic({size:,} {unit}, curvature {spectrum}, "
+            f"initial loss {self.initial_loss:g}{remarks})"
         )
 
 
@@ -390,6 +449,23 @@ def coordinate_losses(curvature: Floats, start: Floats, multiplicity: Floats | N
     losses *= start
     losses *= 0.5 if multiplicity is None else 0.5 * multiplicity
     return losses
+
+
+def damping_of(curvature: Floats, power: float) -> Floats:
+    """What a preconditioner divides each gradient by."""
+    return np.where(curvature > 0, curvature, 1.0) ** power
+
+
+def _whole_counts(multiplicity: Floats | None) -> Integers | int:
+    if multiplicity is None:
+        return 1
+    counts = multiplicity.round()
+    if (broken := np.flatnonzero(np.abs(multiplicity - counts) > 1e-9 * counts)).size:
+        raise InputError(
+            f"a rotation needs whole multiplicities, got {multiplicity[broken[0]]:g}: "
+            "scale the weights to a number of coordinates, and round them"
+        )
+    return counts.clip(max=10 * checks.MAX_SIZE).astype(np.int64)
 
 
 def start_for_shares(

@@ -4,7 +4,7 @@ from typing import Any
 
 import numpy as np
 
-from fastequiv import checks
+from fastequiv import checks, families
 from fastequiv.checks import Floats, InputError
 from fastequiv.problems import Quadratic
 
@@ -15,11 +15,14 @@ def described_problem(
     grad_norm: float | None = None,
     drop_negative: bool = False,
     x0_seed: int | None = None,
+    rotation: int | None = None,
+    block: int | None = None,
     **given: Any,
 ) -> Quadratic:
     """A problem from one way to give its spectrum, at most one to give its start, and `optimum`,
     `multiplicity` and `noise`, which may be the word "curvature". `spectrum` is the path of a file
-    for `read_spectrum`. `x0_seed` picks the start where `x0` is "normal"."""
+    for `read_spectrum`. `x0_seed` picks the start where `x0` is "normal". `rotation` and `block`
+    are those of `families.rotated`."""
     spectrum, value = _one_of(given, ("curvature", "power_law", "log_spaced", "spectrum"))
     if exponent is not None and spectrum != "power_law":
         raise InputError("exponent goes with power_law")
@@ -40,10 +43,14 @@ def described_problem(
     if x0_seed is not None:
         given["seed"] = start_seed(x0_seed, value if start == "x0" else None)
     if start == "share":
-        return Quadratic.from_shares(curvature, value, grad_norm=grad_norm, **given)
-    if grad_norm is not None:
+        problem = Quadratic.from_shares(curvature, value, grad_norm=grad_norm, **given)
+    elif grad_norm is not None:
         raise InputError("grad_norm goes with share; x0 and gradient already set the scale")
-    return (Quadratic if start == "x0" else Quadratic.from_gradient)(curvature, value, **given)
+    elif start == "x0":
+        problem = Quadratic(curvature, value, **given)
+    else:
+        problem = Quadratic.from_gradient(curvature, value, **given)
+    return families.rotated(problem, rotation, block)
 
 
 def start_seed(x0_seed: Any, x0: Any) -> int:

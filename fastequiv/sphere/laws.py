@@ -44,6 +44,8 @@ def norm_power(optimizer: Optimizer) -> int:
     check_optimizer("optimizer", optimizer)
     if not isinstance(optimizer, SGD | Adam | AdamW):
         raise OutsideTheory(f"the formulas cover SGD, Adam and AdamW, not {optimizer.name}")
+    if optimizer.clip_norm:
+        raise OutsideTheory(f"the formulas do not cover clip_norm, got {optimizer}")
     if optimizer.weight_decay == 0:
         raise OutsideTheory(
             "with weight_decay=0 there is no equilibrium: the norm only grows, "

@@ -160,8 +160,10 @@ def simulate(
     check_optimizer("optimizer", optimizer)
     if not isinstance(optimizer, tuple(BUILT_IN.values())):
         raise InputError(f"the simulator runs {', '.join(BUILT_IN)}, got {optimizer.name}")
-    if optimizer.arguments.get("preconditioner") or optimizer.ema:
-        raise InputError(f"the simulator takes no preconditioner and no ema, got {optimizer}")
+    if optimizer.arguments.get("preconditioner") or optimizer.ema or optimizer.clip_norm:
+        raise InputError(
+            f"the simulator takes no preconditioner, ema or clip_norm, got {optimizer}"
+        )
     steps = checks.integer("steps", steps, 1, MAX_WORK // max(model.dimension, 64))
     stride = checks.integer("stride", stride, 1, steps)
     if every is None:

@@ -4,7 +4,7 @@ from importlib import import_module
 
 from fastequiv.display import Section
 
-PARTS = ("momentum", "adaptive", "sphere", "batch")
+PARTS = ("momentum", "adaptive", "basis", "sphere", "batch")
 
 
 def run_part(name: str) -> Section:

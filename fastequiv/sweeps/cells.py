@@ -11,12 +11,12 @@ from numpy.typing import NDArray
 from fastequiv import checks, engine, families
 from fastequiv.checks import Floats, Integers
 from fastequiv.engine import (
-    COMPRESSIBLE,
     Batch,
     Outcomes,
     ProblemBatch,
     check_reachable,
     problem_batch_for,
+    shares_a_batch,
 )
 from fastequiv.optimizers import Optimizer, OptimizerColumns
 from fastequiv.problems.quadratic import Quadratic, coordinate_losses, start_for_shares
@@ -124,7 +124,7 @@ class Cells:
         job, like = self.job, self.optimizer(role)
         examples, places = self.distinct(*job.owned["problem"])
         power = like.preconditioning
-        if job.family[0] is families.two_directions and not power and examples._all_numbers():
+        if job.family[0] is families.two_directions and not power and examples._are_plain():
             batch = examples._two_directions()
             yield np.arange(len(self)), batch, places, batch.initial_loss[places]
             return
@@ -133,8 +133,7 @@ class Cells:
         for index, chosen in enumerate(split(places)):
             problem = job.problem_at(examples.cell(index))
             options.check(problem, like)
-            # A problem that gets compressed needs a batch of its own.
-            if problem.size >= COMPRESSIBLE or len(examples) == 1:
+            if len(examples) == 1 or not shares_a_batch(problem, like):
                 losses = np.full(len(chosen), problem.initial_loss)
                 yield chosen, problem_batch_for(problem, like), np.zeros_like(chosen), losses
             else:
@@ -148,8 +147,11 @@ class Cells:
             losses = np.array([one.initial_loss for one in problems])
             yield np.concatenate(cells), batch, rows, losses[rows]
 
-    def _all_numbers(self) -> bool:
-        return all(self.job.grid.axes[axis].numeric for axis in self.job.owned["problem"])
+    def _are_plain(self) -> bool:
+        """Whether the problems are not rotated, and differ in numbers alone."""
+        job, axes = self.job, self.job.owned["problem"]
+        is_rotated = "rotation" in axes.values() or job.family[1].get("rotation") is not None
+        return not is_rotated and all(job.grid.axes[axis].numeric for axis in axes)
 
     def _two_directions(self) -> ProblemBatch:
         """`families.two_directions` for every cell at once; a million calls would take a minute."""
@@ -157,6 +159,7 @@ class Cells:
         given = {name: one.default for name, one in inspect.signature(function).parameters.items()}
         given |= bound
         given |= {name: self.values(axis) for axis, name in self.job.owned["problem"].items()}
+        del given["rotation"]
         norm = given.pop("grad_norm")
         columns = {name: self._numbers("", value) for name, value in given.items()}
         curvature, shares = families.two_curvatures_and_shares(**columns)

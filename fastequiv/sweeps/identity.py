@@ -11,10 +11,10 @@ import numpy as np
 
 from fastequiv.engine import code_fingerprint
 from fastequiv.optimizers import Optimizer
-from fastequiv.optimizers.user_rule import RuleOptimizer
+from fastequiv.optimizers.user_rule import Rule, RuleOptimizer
 from fastequiv.problems import Quadratic
 from fastequiv.schedules import Schedule, as_schedule
-from fastequiv.sweeps.job import Job, problem_digest
+from fastequiv.sweeps.job import Job
 
 _FIRST_FACTORS, _LATER_FACTORS = 1 << 16, 1024
 _ADDRESS = re.compile(r" at 0x[0-9a-f]+")
@@ -47,7 +47,7 @@ def question_of(job: Job) -> dict[str, str]:
 
 def _problem(job: Job) -> Any:
     if isinstance(job.problem, Quadratic):
-        return f"{problem_digest(job.problem):x}"
+        return f"{job.problem_digest(job.problem):x}"
     if job.has_users_family:
         return "a user's family"
     function, bound = job.family
@@ -65,11 +65,7 @@ def _axis(job: Job, name: str) -> Any:
 def _plain(value: Any, job: Job) -> Any:
     """The value's meaning, as JSON can hold it."""
     if isinstance(value, Optimizer):
-        code = (
-            code_fingerprint(value.definition.function)
-            if isinstance(value, RuleOptimizer)
-            else None
-        )
+        code = _code_of(value.definition) if isinstance(value, RuleOptimizer) else None
         given = [pair for pair in value.arguments.items() if pair[1] is not None]
         return value.name, code, _plain(given, job)
     if isinstance(value, Schedule):
@@ -89,6 +85,11 @@ def _plain(value: Any, job: Job) -> Any:
     if isinstance(value, int | float | str | None):
         return value
     return _ADDRESS.sub("", str(value))
+
+
+def _code_of(rule: Rule) -> Any:
+    code = code_fingerprint(rule.function)
+    return [code, rule.vector, rule.loss_at] if rule.vector or rule.loss_at else code
 
 
 def _some_factors(schedule: Schedule, job: Job) -> list[float]:

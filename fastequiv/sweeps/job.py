@@ -20,6 +20,8 @@ from fastequiv.engine import (
     RunOptions,
     may_compress,
     runs_side_by_side,
+    sees_dense,
+    step_cost,
 )
 from fastequiv.measure import fractions_for
 from fastequiv.optimizers import SGD, Optimizer, check_optimizer
@@ -49,7 +51,7 @@ _RESULT_COLUMNS = (
     "reference_status",
 )
 _SHAPING_SETTINGS = ("schedule", "ema", "preconditioner")
-_BUILT_IN_FAMILIES = [getattr(families, name) for name in families.__all__]
+_BUILT_IN_FAMILIES = [getattr(families, name) for name in families.BY_NAME]
 _LANES_OF_A_VECTOR, _LANES_OF_A_CORE = 8, 64
 _UNREPEATABLE = 0  # stands for the digest of a problem that came out in two ways
 
@@ -62,11 +64,14 @@ def _columns(predictor: Predictor) -> list[str]:
     return [predictor.name + ending for ending in ("", "_error", "_verdict")]
 
 
-def problem_digest(problem: Quadratic) -> int:
+def _problem_digest(problem: Quadratic, sees_basis: bool) -> int:
     digest = hashlib.sha256(problem.basis.encode())
     arrays = problem.curvature, problem.start, problem.optimum, problem.multiplicity, problem.noise
     for array in arrays:
         digest.update(b"absent" if array is None else np.ascontiguousarray(array, "<f8").data)
+    if sees_basis and (dense := problem.dense):
+        matrix = np.ascontiguousarray(dense.hessian_blocks, "<f8")
+        digest.update(repr(dense.rotation).encode() if dense.rotation else matrix.data)
     return int.from_bytes(digest.digest()[:8])
 
 
@@ -100,6 +105,7 @@ class Job:
         self._name_axes(self._bases())
         pairs = self._probed_optimizers()
         members = [one for pair in pairs for one in pair]
+        self._sees_basis = not all(one.linear_rule for one in members)
         self.endpoint = choose_endpoint(endpoint, members, self.options.max_steps)
         if not self.options.sustained:
             if endpoint == "sustained":
@@ -232,10 +238,14 @@ class Job:
                 "what the problem's function returns", built[1], Quadratic, "a Quadratic"
             )
             if self._digests is not None:
-                digest = problem_digest(built[1])
+                digest = self.problem_digest(built[1])
                 if self._digests.setdefault(key, digest) != digest:
                     self._digests[key] = _UNREPEATABLE
         return built[1]
+
+    def problem_digest(self, problem: Quadratic) -> int:
+        """It covers a dense problem's basis if an optimizer could tell it from another."""
+        return _problem_digest(problem, self._sees_basis)
 
     def _problem_key(self, cell: Cell) -> object:
         values = [cell[axis] for axis in self.owned["problem"]]
@@ -257,7 +267,7 @@ class Job:
             cell = self.grid.cell(codes, example)
             key = self._problem_key(cell)
             if (digest := self._digests.pop(key, None)) is None:
-                digest = problem_digest(self.problem_at(cell))
+                digest = self.problem_digest(self.problem_at(cell))
                 self._digests.pop(key, None)
             found.append(digest)
         return np.array(found, np.uint64)[places]
@@ -306,9 +316,9 @@ class Job:
     def _try_extremes(self, pairs: list[list[Optimizer]]) -> None:
         """Checks the extreme cells, and notes how the work will run."""
         members = [one for pair in pairs for one in pair]
-        kinds = {(one.name, one.linear, one.schedule is None, not one.ema): one for one in members}
+        kinds = {(o.name, o.linear, not o.schedule, not o.ema, not o.clip_norm): o for o in members}
         self.sampled, self.compresses, self.longest_horizon = False, False, 0
-        sizes, batched = set(), True
+        sizes, batched, self._is_dense = set(), True, False
         for cell in self._probes(*self.owned["problem"], *RUN_AXES):
             problem, options = self.problem_at(cell), self.options_at("optimizer", cell)
             if len(fractions_for(problem, *self.goal_at(cell))) > 1:
@@ -317,10 +327,12 @@ class Job:
             for one in kinds.values():
                 options.check(problem, one)
                 self.sampled |= options.samples(one)
+                is_dense = sees_dense(problem, one)
+                self._is_dense |= is_dense
                 self.compresses |= not one.linear and may_compress(one, options, problem.size)
-                batched &= runs_side_by_side(one, options, problem.size)
+                batched &= runs_side_by_side(one, options, problem.size, is_dense)
                 if not one.linear:
-                    horizon = options.horizon(one, problem.size)
+                    horizon = options.horizon(one, step_cost(problem, one))
                     self.longest_horizon = max(self.longest_horizon, horizon)
         stepped = [pair[0] for pair in pairs if not pair[0].linear]
         self.runs_to_horizon = bool(stepped) and self.options.judges_sustained(stepped[0])
@@ -328,7 +340,7 @@ class Job:
         python_for_each |= self.has_users_family and bool(self.owned["problem"])
         self.in_arrays = batched and not python_for_each
         self._largest = max(sizes)
-        share_a_batch = len(sizes) == 1 and self._largest < COMPRESSIBLE
+        share_a_batch = len(sizes) == 1 and self._largest < COMPRESSIBLE and not self._is_dense
         self._serial_axes = self.shaping_axes + ([] if share_a_batch else [*self.owned["problem"]])
         # A run that is stepped by itself watches all its values of q at once.
         self._run_starts = self.grid.run_starts(() if batched else ("q", "target"))
@@ -361,7 +373,9 @@ class Job:
         if not stepped:
             return 0
         if all(
-            runs_side_by_side(one, self.options_at("optimizer", cell), self._largest)
+            runs_side_by_side(
+                one, self.options_at("optimizer", cell), self._largest, self._is_dense
+            )
             for one in stepped
         ):
             return lanes * cores

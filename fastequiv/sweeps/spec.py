@@ -35,6 +35,8 @@ _OPTIONS = (
     "seed",
 )
 _KEYS = ("format", "title", "q", "optimizer", "reference", "problem", "over", "points", *_OPTIONS)
+_ROTATION_KEYS = ("rotation", "block")
+_WHOLE_AXES = ("size", *_ROTATION_KEYS)
 _PROBLEM_KEYS = (
     "family",
     "curvature",
@@ -118,7 +120,8 @@ class Spec:
         with self._at("reference"):
             if (reference := given.get("reference")) not in (None, "same_lr"):
                 reference = self._optimizer(reference)
-        problem, over = self._problem(self._table(given, "problem")), self._over(given)
+        table, over = self._table(given, "problem"), self._over(given)
+        problem = self._problem(table, _sweeps_a_rotation(over))
         with self._at():
             return Job(problem, optimizer, given.get("q"), over, reference=reference, **options)
 
@@ -128,19 +131,22 @@ class Spec:
             self._files.add(self.path.parent / (text.strip().partition(".py:")[0] + ".py"))
         return optimizer
 
-    def _problem(self, table: dict[str, Any]) -> Any:
+    def _problem(self, table: dict[str, Any], rotates: bool) -> Any:
         if "family" not in table:
             self._refuse_unknown(table, _PROBLEM_KEYS, "[problem]")
             if "spectrum" in table:
                 table["spectrum"] = self.path.parent / str(table["spectrum"])
                 self._files.add(table["spectrum"])
             with self._at():
-                return described_problem(**table)
+                if not rotates:
+                    return described_problem(**table)
+                fixed = {name: table.pop(name) for name in _ROTATION_KEYS if name in table}
+                return partial(families.rotated, described_problem(**table), **fixed)
         with self._at("family"):
             name = str(table.pop("family"))
             family = self._family(name)
         known = list(inspect.signature(family).parameters)
-        renames_seed = name in families.__all__ and "seed" in known
+        renames_seed = name in families.BY_NAME and "seed" in known
         if renames_seed:
             known[known.index("seed")] = "x0_seed"
         self._refuse_unknown(table, known, "this family")
@@ -152,7 +158,7 @@ class Spec:
     def _family(self, name: str) -> Callable[..., Any]:
         file, _, function = name.rpartition(":")
         if not file:
-            return getattr(families, checks.choice("family", name, families.__all__))  # type: ignore[no-any-return]
+            return getattr(families, checks.choice("family", name, families.BY_NAME))  # type: ignore[no-any-return]
         self._files.add(self.path.parent / file)
         found = {
             k: v for k, v in names_in(self.path.parent / file).items() if inspect.isfunction(v)
@@ -185,10 +191,15 @@ class Spec:
         for name, axis in axes.items():
             with self._at(name):
                 if isinstance(axis, dict):
-                    axes[name] = _range(axis, whole=name.rpartition(".")[2] == "size")
+                    axes[name] = _range(axis, whole=name.rpartition(".")[2] in _WHOLE_AXES)
                 elif name == "optimizer":
                     axes[name] = [*map(self._optimizer, axis if isinstance(axis, list) else [axis])]
         return axes
+
+
+def _sweeps_a_rotation(over: Any) -> bool:
+    tables = [over] if isinstance(over, dict) else [one for one in over if isinstance(one, dict)]
+    return any(name.removeprefix("problem.") in _ROTATION_KEYS for axes in tables for name in axes)
 
 
 def _names_one(point: Any) -> bool:

@@ -10,7 +10,7 @@ from fastequiv.checks import Floats, Integers
 from fastequiv.counts import FOREVER
 from fastequiv.endpoints import Endpoint
 from fastequiv.engine import RunOptions
-from fastequiv.optimizers import SGD, Optimizer
+from fastequiv.optimizers import Optimizer
 
 _FIRST_HORIZON = 64
 _GROWTH = 3
@@ -38,7 +38,7 @@ def _longer(optimizer: Optimizer, horizon: int) -> int:
         return horizon + horizon // 4 + 16
     schedule = optimizer.rate_schedule
     has_ended = schedule is not None and schedule.end is not None and horizon > schedule.end
-    if has_ended and isinstance(optimizer, SGD) and not optimizer.ema:
+    if has_ended and optimizer.linear_rule and not optimizer.ema:
         return FOREVER  # it skips ahead from here, so any horizon costs the same
     return max(_GROWTH * horizon, _FIRST_HORIZON)
 

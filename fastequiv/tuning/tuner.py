@@ -11,7 +11,7 @@ import pandas as pd
 from fastequiv import checks
 from fastequiv.display import Table, Tabular, count
 from fastequiv.endpoints import ENDPOINTS, Endpoint
-from fastequiv.engine import RunOptions
+from fastequiv.engine import RunOptions, step_cost
 from fastequiv.optimizers import Optimizer
 from fastequiv.problems import Quadratic
 from fastequiv.progress import shows_progress
@@ -142,7 +142,8 @@ class Tuner:
     def at(self, batch_size: float | None) -> Tuned:
         options = replace(self.options, batch_size=batch_size)
         trial = partial(self.sweep, batch_size=batch_size)
-        race = Race(trial, self.optimizer, options, self.endpoint, self.problem.size)
+        cost = step_cost(self.problem, self.optimizer)
+        race = Race(trial, self.optimizer, options, self.endpoint, cost)
         race.enter(self.cells, self.bounds)
         # A setting near the best may become the best once its rate is refined.
         race.run(margin=2 if self.scan.searches_rate else 1)

@@ -89,6 +89,8 @@ def test_memory_does_not_grow_with_the_steps_and_stays_under_100_bytes_a_coordin
 ENDLESS = {
     "wide": "fe.steps_to(fe.Quadratic.power_law(10**5), fe.Adam(), 0.1, max_steps=10**9)",
     "lanes": "fe.steps_to(fe.Quadratic(1), fe.Adam(), 0.1, max_steps=10**11)",
+    "dense": "fe.steps_to(fe.Quadratic([1, 2]).rotated(), fe.Adam(), 0.1, max_steps=10**11)",
+    "team": "fe.loss_curve(fe.Quadratic.power_law(10**5), fe.Adam(clip_norm=1), [10**9])",
     "search": "fe.steps_to(fe.Quadratic.power_law(400), fe.SGD(1, 1 - 1e-10), [1e-9] * 40)",
 }
 

@@ -81,8 +81,11 @@ def test_a_dense_hessian_follows_the_dense_run():
     problem = fe.Quadratic.from_hessian(hessian, x0, best)
     found = problem.initial_loss * fe.loss_curve(problem, optimizer, 100)
     np.testing.assert_allclose(found, dense_curve(model, x0, optimizer, 100), 1e-8)
-    with pytest.raises(fe.InputError, match="not invariant under rotation"):
-        fe.steps_to(problem, fe.Adam(), 0.1)
+
+
+def test_dropped_eigenvalues_leave_the_matrix_too():
+    problem = fe.Quadratic.from_hessian([[1, 2], [2, 1]], [1, 0], drop_negative=True)
+    np.testing.assert_allclose(problem.dense.hessian, np.full((2, 2), 1.5))
 
 
 def test_a_diagonal_hessian_keeps_its_coordinates():

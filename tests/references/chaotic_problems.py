@@ -80,12 +80,13 @@ class Runs:
     def loss(self):
         return (self.curvature * (self.x - self.optimum) ** 2).sum(axis=1)
 
-    def step(self, factors):
-        rate = self.lr * factors[:, None]
+    def gradient(self):
         if self.number is np.float64:
-            g = self.curvature * (self.x - self.optimum) + self.coupled * self.x
-        else:
-            g = (self.curvature + self.coupled) * self.x
+            return self.curvature * (self.x - self.optimum) + self.coupled * self.x
+        return (self.curvature + self.coupled) * self.x
+
+    def step(self, factors):
+        rate, g = self.lr * factors[:, None], self.gradient()
         if self.kind == "Adagrad":
             self.v += g * g
             self.x = self.x - rate * (g / (np.sqrt(self.v) + self.eps))
@@ -123,10 +124,10 @@ class Runs:
         return np.where(rho > 5, factor * adaptive, 1)
 
 
-def reference(questions, number):
+def reference(questions, number, kind=Runs):
     """For questions in order of falling horizon: first, sustained (0 if missing), and the first
     step at which a coordinate turned round."""
-    runs = Runs(questions, number)
+    runs = kind(questions, number)
     _, optimizers, q, horizons = map(np.array, zip(*questions, strict=True))
     factors = np.ones((horizons[0], len(q)))
     for index, one in enumerate(optimizers):

@@ -3,7 +3,7 @@
 import pytest
 
 import fastequiv as fe
-from fastequiv.study import adaptive, momentum
+from fastequiv.study import adaptive, basis, momentum
 
 
 @pytest.fixture(scope="module")
@@ -41,3 +41,11 @@ def test_the_overestimate_is_that_of_sign_descent(q):
     result = fe.compare(fe.Quadratic(1.0), fe.SGD(1e-4), fe.SignDescent(lr=1e-5), q)
     ratio = result.predicted["startup"] / result.observed
     assert ratio == pytest.approx(adaptive.overestimate(q), rel=0.003)
+
+
+def test_a_rotation_changes_the_count_of_adam_and_not_of_momentum():
+    trials = basis.run_trials()
+    assert all(trial.steps for trial in trials)
+    assert len(set(basis.counts(trials, "momentum", *basis.BLOCKS))) == 1
+    aligned, mixed = (basis.counts(trials, "Adam", block) for block in (1, basis.SIZE))
+    assert min(mixed) > 2 * max(aligned)

@@ -40,6 +40,20 @@ def inlined(function: Callable[..., Any], **options: Any) -> Any:
     return numba.njit(function, error_model="numpy", forceinline=True, **options)
 
 
+def _name_cache(function: Callable[..., Any], identity: str) -> None:
+    digest = hashlib.sha256(_sources_digest() + identity.encode()).hexdigest()[:20]
+    function.__qualname__ = f"{function.__name__}_{digest}"
+
+
+def callback(function: Callable[..., Any], signature: Any, identity: str) -> Any:
+    """A function that C calls, at its `address`."""
+    _name_cache(function, identity)
+    try:
+        return numba.cfunc(signature, cache=True, error_model="numpy")(function)
+    except RuntimeError:  # nowhere to write
+        return numba.cfunc(signature, error_model="numpy")(function)
+
+
 def kernel(label: str, identity: str = "") -> Callable[[Callable[..., Any]], Any]:
     """A function that Python calls. `identity` must cover any user's code among its globals,
     which the cache cannot see."""
@@ -47,8 +61,7 @@ def kernel(label: str, identity: str = "") -> Callable[[Callable[..., Any]], Any
     def compile_lazily(function: Callable[..., Any]) -> Any:
         if numba.config.DISABLE_JIT:
             return require_compiler  # refuses the call, and not the import
-        digest = hashlib.sha256(_sources_digest() + identity.encode()).hexdigest()[:20]
-        function.__qualname__ = f"{function.__name__}_{digest}"  # names the cache's files
+        _name_cache(function, identity)
         compiled = numba.njit(function, nogil=True, error_model="numpy")
         with suppress(RuntimeError):  # nowhere to write: compile in each process instead
             compiled.enable_caching()

@@ -24,7 +24,8 @@ _ROW = BLOCK + 8
 
 # update(settings, clock, e, slots, optimum, gradient, factor) takes one step in place.
 update: Any = None
-# change(settings, t, factor, x, g, slots, j) steps slots[:, j] and returns the change to x.
+# change(settings, t, factor, x, g, slots, j) steps slots[:, j] and returns the change to x. For a
+# rule on whole vectors, j is a slice.
 change: Any = None
 # The C rules need rows of slots that are exactly as long as e.
 pads_slots = True
@@ -91,6 +92,24 @@ def rule_update(
     t = clock[0]
     for j in range(len(e)):
         e[j] += change(settings, t, factor, e[j] + optimum[j], gradient[j], slots, j)
+
+
+def vector_update(
+    settings: Floats,
+    clock: Floats,
+    e: Floats,
+    slots: Floats,
+    optimum: Floats,
+    gradient: Floats,
+    factor: float,
+) -> None:
+    clock[0] += 1
+    every = slice(0, len(e))
+    step = change(settings, clock[0], factor, e + optimum, gradient.copy(), slots, every)
+    if len(step) != len(e):
+        raise ValueError("the change to x must be as long as x")
+    for j in range(len(e)):
+        e[j] += step[j]
 
 
 def advance(

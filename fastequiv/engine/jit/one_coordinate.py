@@ -116,7 +116,7 @@ class _RefuseReductions(AnalysisPass):  # type: ignore[misc]
                     function, place = state.func_id.func, expression.loc
                     raise CompileError(
                         f"a rule sees one coordinate at a time, so {function.__name__} cannot "
-                        f"apply {name} across coordinates\n"
+                        f"apply {name} across coordinates; @rule(vector=True) gives it arrays\n"
                         + place_of(function, place.line, place.filename)
                     )
         return False

@@ -121,20 +121,25 @@ class SampledRun:
         return measured.reshape(-1, self.replicas) if self.replicas > 1 else measured
 
     def is_ageless(self) -> bool:
-        """Whether the update will be the same at any later step. A user's rule may use the step
-        number, or keep a sum that only grows from one call of this to the next."""
+        """Whether the update will be the same at any later step."""
         if not isinstance(self.optimizer, RuleOptimizer):
             return True
         before, self.slots_seen = self.slots_seen, self.state[3].copy()
-        for change in self.slots_seen - before:
-            if change.min() >= 0 < change.max():
-                return False
-        traces = []
-        for step in (self.state[1][0], 1e15):
-            drift = RuleDrift(self.optimizer, np.geomspace(1e-3, 1e3, 7))
-            drift.state[1][0] = step
-            traces.append(drift.advance(None, 64))
-        return np.allclose(traces[0], traces[1], rtol=0.01, atol=0)
+        return is_ageless(self.optimizer, self.slots_seen - before, self.state[1][0])
+
+
+def is_ageless(optimizer: RuleOptimizer, slot_changes: Floats, now: float) -> bool:
+    """A user's rule may use the step number, or keep a sum that only grows from look to look."""
+    if any(change.min() >= 0 < change.max() for change in slot_changes):
+        return False
+    if optimizer.takes_vectors:
+        return not optimizer.counts_steps
+    traces = []
+    for step in (now, 1e15):
+        drift = RuleDrift(optimizer, np.geomspace(1e-3, 1e3, 7))
+        drift.state[1][0] = step
+        traces.append(drift.advance(None, 64))
+    return np.allclose(traces[0], traces[1], rtol=0.01, atol=0)
 
 
 class MomentRun:

@@ -45,7 +45,8 @@ def _convert(questions: Questions, steady: bool) -> Integers | int:
     forms = [_form(side, steady) for side in sides]
     if steady and any(form and (np.all(form.decay) or not np.any(form.lr)) for form in forms):
         return ABSENT
-    if any(side.like.schedule for side in sides) or not all(map(_is_closed, forms)):
+    is_plain = not any(side.like.schedule or side.like.clip_norm for side in sides)
+    if not is_plain or not all(map(_is_closed, forms)):
         return UNDECIDED
     theirs, ours = (
         _SumColumns(form, side)
@@ -190,7 +191,7 @@ def _one_direction(questions: Questions) -> Iterator[tuple[Integers, PredictedLo
 def _small_problems(questions: Questions) -> Iterator[tuple[Integers, PredictedLoss, Floats]]:
     """The losses and the gradients' sizes, for as many cells at a time as fit in the cache."""
     for chosen, problems, rows in questions.problems.batches() if questions.problems else ():
-        if problems.size > _LARGEST:
+        if problems.size > _LARGEST or problems.is_rotated:
             continue
         shares = coordinate_losses(problems.curvature, problems.start, problems.multiplicity)
         loss = PredictedLoss.of(problems.curvature, shares / problems.initial_loss[:, None])

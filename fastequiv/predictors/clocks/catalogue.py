@@ -1,14 +1,14 @@
 """An optimizer's clock: in the form that it declares, or else from the definition."""
 
 from collections.abc import Callable
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from fractions import Fraction
 from functools import partial
 from typing import Any
 
 import numpy as np
 
-from fastequiv.checks import Floats, InputError
+from fastequiv.checks import Floats, InputError, Integers
 from fastequiv.optimizers import Optimizer
 from fastequiv.optimizers.clock_forms import AsSGD, Fading, SumOfSteps
 from fastequiv.predictors.clocks.geometric import Geometric, typed
@@ -31,10 +31,21 @@ _TWIN = 1 - 2.0**-48  # a factor on the gradient that changes its last few bits
 
 @dataclass(frozen=True)
 class Coordinates:
-    """What a clock may depend on, in order of gradient size; None where the user gave nothing."""
+    """What a clock may depend on, in order of gradient size; None where the user gave nothing.
+
+    Attributes:
+        gradient: The sizes.
+        curvature: Each one's curvature.
+        norm: That of the whole gradient. Without it, each size is a gradient by itself.
+        whole: That gradient, signs and all.
+        places: Where in it each size is.
+    """
 
     gradient: Floats | None = None
     curvature: Floats | None = None
+    norm: float | None = None
+    whole: Floats | None = None
+    places: Integers | None = None
 
     def sizes(self, optimizer: Optimizer) -> Floats:
         """The gradient sizes, or the one size if they are all equal."""
@@ -58,6 +69,7 @@ class Clock:
     factor: object = None  # names a `spread` that only multiplies, so that two can cancel
     twin: "Clock | None" = None  # at a slightly different gradient, if rounding may matter
     spread_slack: float = 0.0  # the relative error of a `spread` that was measured
+    is_dense: bool = False  # its coordinates are a dense problem's own, and not the eigenvectors
 
     @property
     def slack(self) -> float:
@@ -80,10 +92,49 @@ class Clock:
 def clock_of(optimizer: Optimizer, where: Callable[[], Coordinates], steady: bool) -> Clock | None:
     """The full clock, or else `T·lim(U/T)`, which is None where that limit is zero. Under a
     schedule its T is the factors' sum. `where` is called only if the clock needs it."""
-    return (_steady_clock if steady else startup_clock)(optimizer, where)
+    if optimizer.clip_norm:
+        return _clipped_clock(optimizer, where(), steady)
+    if optimizer.takes_vectors:
+        return None if steady else _vector_clock(optimizer, where())
+    return (_steady_clock if steady else _startup_clock)(optimizer, where)
 
 
-def startup_clock(optimizer: Optimizer, where: Callable[[], Coordinates]) -> Clock:
+def _clipped_clock(optimizer: Optimizer, where: Coordinates, steady: bool) -> Clock | None:
+    """A constant gradient is clipped by the same factor at every step."""
+    assert optimizer.clip_norm
+    norm = where.sizes(optimizer) if where.norm is None else where.norm
+    scale = np.minimum(1.0, optimizer.clip_norm / (norm + 1e-6))
+    gradient, whole = (None if g is None else g * scale for g in (where.gradient, where.whole))
+    clipped = replace(where, gradient=gradient, whole=whole)
+    clock = clock_of(optimizer.replace(clip_norm=None), lambda: clipped, steady)
+    return clock if clock is None or np.all(scale == 1) else _scaled(clock, scale)
+
+
+def _scaled(clock: Clock, scale: Floats) -> Clock:
+    only_multiplies = clock.factor or clock.spread is np.atleast_1d
+    return replace(
+        clock,
+        spread=lambda time: clock.spread(time) * scale,
+        factor=(clock.factor, scale.tobytes()) if only_multiplies else None,
+        twin=clock.twin and _scaled(clock.twin, scale),
+    )
+
+
+def _vector_clock(optimizer: Optimizer, where: Coordinates) -> Clock:
+    if (whole := where.whole) is None:
+        raise InputError(
+            f"the clock of {optimizer.name} depends on the whole gradient: give a problem"
+        )
+
+    def spread(time: Floats) -> Floats:
+        return time[where.places]
+
+    # One factor for all would hide what rounding does to a rule that ignores the gradient's scale.
+    twin = Clock(Stepped(optimizer, whole * _TWIN ** (1 + np.arange(len(whole)) % 3)), spread)
+    return Clock(Stepped(optimizer, whole), spread, twin=twin)
+
+
+def _startup_clock(optimizer: Optimizer, where: Callable[[], Coordinates]) -> Clock:
     form = optimizer.startup_form(optimizer)
     if isinstance(form, AsSGD):
         return _as_sgd(form, optimizer, where, steady=False)

@@ -2,6 +2,7 @@
 
 import math
 from collections.abc import Callable
+from dataclasses import replace
 from fractions import Fraction
 from functools import cached_property
 
@@ -9,8 +10,10 @@ import numpy as np
 
 from fastequiv.checks import Floats, Integers
 from fastequiv.counts import NEVER, Steps
+from fastequiv.engine import check_coordinates
 from fastequiv.optimizers import Optimizer
-from fastequiv.predictors.clocks.catalogue import Clock, Coordinates, clock_of, startup_clock
+from fastequiv.predictors.clocks.catalogue import Clock, Coordinates, clock_of
+from fastequiv.predictors.clocks.dense_loss import DenseLoss
 from fastequiv.predictors.clocks.geometric import ExactMatch, Geometric
 from fastequiv.predictors.clocks.loss import PredictedLoss
 from fastequiv.predictors.clocks.reaching import Gap, Undecided
@@ -20,6 +23,7 @@ from fastequiv.problems import Quadratic
 
 _TIE = Fraction(1, 10**15)  # the allowance for rounding in what was stepped before an exact tail
 _SKETCHED_SIZES = 256
+_FAINTEST = 1e-10  # of a dense gradient's largest entry; any less could be its rounding
 _DOUBT = 100  # a crossing's margin must be this many times its distance from the twin's
 
 
@@ -34,13 +38,34 @@ class Converter:
         """The coordinates that hold some loss, and their shares."""
         if self.problem is None:
             return Coordinates(None if self.grad is None else np.array([self.grad])), np.ones(1)
-        shares, sizes = self.problem.shares, np.abs(self.problem.gradient)
-        kept = np.flatnonzero(shares)
+        problem = self.problem
+        shares, gradient = problem.shares, problem.gradient
+        kept, sizes = np.flatnonzero(shares), np.abs(gradient)
         order = kept[np.argsort(sizes[kept])]
-        return Coordinates(sizes[order], self.problem.curvature[order]), shares[order]
+        weighted = sizes if problem.multiplicity is None else sizes * problem.multiplicity
+        norm = math.sqrt((weighted * sizes).sum())
+        where = Coordinates(sizes[order], problem.curvature[order], norm, gradient, order)
+        return where, shares[order]
+
+    @cached_property
+    def _dense(self) -> tuple[Coordinates, DenseLoss]:
+        """A dense problem's own coordinates, all of which move in time."""
+        assert self.problem
+        assert self.problem.dense
+        gradient = self.problem.dense.gradient
+        sizes = np.maximum(np.abs(gradient), _FAINTEST * np.abs(gradient).max())
+        order, norm = np.argsort(sizes), self._excited[0].norm
+        where = Coordinates(sizes[order], None, norm, np.copysign(sizes, gradient), order)
+        return where, DenseLoss(self.problem, self.problem.dense)
 
     def clock(self, optimizer: Optimizer, steady: bool) -> Clock | None:
-        return clock_of(optimizer, lambda: self._excited[0], steady)
+        if self.problem and optimizer.takes_vectors:
+            check_coordinates(self.problem, optimizer)
+        if optimizer.ignores_basis or not (self.problem and self.problem.dense):
+            return clock_of(optimizer, lambda: self._excited[0], steady)
+        clock = clock_of(optimizer, lambda: self._dense[0], steady)
+        twin = clock and clock.twin and replace(clock.twin, is_dense=True)
+        return clock and replace(clock, is_dense=True, twin=twin)
 
     def convert(
         self, t0: int, reference: Optimizer, optimizer: Optimizer, steady: bool = False
@@ -68,9 +93,12 @@ class Converter:
     def _gap(self, t0: int, theirs: Clock, ours: Clock) -> Gap:
         goal = _finite(theirs.at(t0))
         uniform = theirs.uniform and ours.uniform
-        progress = (lambda time: float(time[0])) if uniform else self._progress
-        target = progress(goal - (1e-15 if uniform else 1e-14) * np.abs(goal))
-        return lambda time: progress(ours.spread(time)) - target
+        if uniform:
+            level = float(goal[0] - 1e-15 * abs(goal[0]))
+            return lambda time: float(ours.spread(time)[0]) - level
+        allowance = 1e-12 if theirs.is_dense or ours.is_dense else 1e-14
+        target = self._progress(theirs, goal - allowance * np.abs(goal))
+        return lambda time: self._progress(ours, ours.spread(time)) - target
 
     def _twins_agree(self, t0: int, theirs: Clock, ours: Clock, steps: Steps) -> bool:
         """Whether the last bits of the gradient leave the count alone, and not just by luck."""
@@ -97,23 +125,29 @@ class Converter:
             return np.array([clock.at(step)[0] for step in steps.tolist()])
         # This is for drawing, so a hundred or so values on each side are enough to interpolate.
         knots = [*steps[:: len(steps) // 100 + 1].tolist(), int(steps[-1])]
-        times_at = self._sketch(optimizer) if clock.twin else clock.at
+        times_at = (
+            self._sketch(optimizer, clock)
+            if clock.twin and not optimizer.takes_vectors
+            else clock.at
+        )
         progress, low, high = [], np.inf, 1e-300
         for step in knots:
             times = times_at(step)
-            progress.append(self._progress(times))
+            progress.append(self._progress(clock, times))
             low, high = min(low, max(times.min(), 1e-300)), max(high, times.max())
         grid = np.geomspace(min(low, high), high, 200)
-        found = np.interp(progress, [self._progress(np.array([time])) for time in grid], grid)
+        found = np.interp(progress, [self._progress(clock, time) for time in grid[:, None]], grid)
         return np.interp(steps, knots, found)
 
-    def _sketch(self, optimizer: Optimizer) -> Callable[[int], Floats]:
+    def _sketch(self, optimizer: Optimizer, full: Clock) -> Callable[[int], Floats]:
         """For drawing a clock that is stepped for each gradient size: a few of them, joined up."""
-        sizes = self._excited[0].sizes(optimizer)
+        where = (self._dense if full.is_dense else self._excited)[0]
+        sizes = where.sizes(optimizer)
         logs = np.log(sizes)
         wanted = np.linspace(logs[0], logs[-1], _SKETCHED_SIZES)
         few = np.unique(sizes[np.searchsorted(logs, wanted)])
-        clock = startup_clock(optimizer, lambda: Coordinates(few))
+        clock = clock_of(optimizer, lambda: Coordinates(few, norm=where.norm), steady=False)
+        assert clock is not None
         return lambda steps: np.interp(logs, np.log(few), clock.at(steps))
 
     @cached_property
@@ -122,8 +156,13 @@ class Converter:
         assert where.curvature is not None
         return PredictedLoss.of(where.curvature, shares)
 
-    def _progress(self, time: Floats) -> float:
-        return float(self._loss.progress(time))
+    def _progress(self, clock: Clock, time: Floats) -> float:
+        if not clock.is_dense or len(time) == 1:
+            return float(self._loss.progress(time))
+        where, loss = self._dense
+        in_place = np.empty(len(time))
+        in_place[where.places] = time
+        return loss.progress(in_place)
 
 
 def _finite(goal: Floats) -> Floats:

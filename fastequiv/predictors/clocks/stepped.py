@@ -79,7 +79,7 @@ class Stepped:
 
     def _stretch(self, factors: Floats | None, steps: int) -> Floats:
         times = self._drift.advance(factors, steps)
-        with np.errstate(over="ignore", invalid="ignore"):
+        with np.errstate(all="ignore"):
             times /= -self.gradients / self.scale
         return times
 
