@@ -100,7 +100,7 @@ def Clipped(x, g, m, *, limit, t, lr=0.1):
 
 def test_help_describes_a_users_rule():
     text = help_on(Clipped)
-    assert "Clipped(lr=0.1, *, limit, schedule=None, ema=0.0)" in text
+    assert "Clipped(lr=0.1, *, limit, schedule=None, ema=0.0, clip_norm=None)" in text
     assert "Momentum, with a limit on the step." in text
     assert "The change to x" not in text
     assert "Rule" not in text
@@ -112,7 +112,7 @@ def test_help_on_a_rule_without_a_docstring():
         return -lr * g
 
     text = help_on(Plain)
-    assert "Plain(lr, *, schedule=None, ema=0.0)" in text
+    assert "Plain(lr, *, schedule=None, ema=0.0, clip_norm=None)" in text
     assert "An `Optimizer` with these hyperparameters" in text
 
 
@@ -134,5 +134,7 @@ def test_a_local_rule_reaches_another_process_with_its_help():
     program = "import pickle, sys; help(pickle.load(sys.stdin.buffer).definition)"
     sent = cloudpickle.dumps(Halved())
     done = subprocess.run([sys.executable, "-c", program], input=sent, capture_output=True)
-    assert b"Halved(lr=0.5, *, schedule=None, ema=0.0)" in done.stdout, done.stderr.decode()
+    assert b"Halved(lr=0.5, *, schedule=None, ema=0.0, clip_norm=None)" in done.stdout, (
+        done.stderr.decode()
+    )
     assert b"Half a gradient step." in done.stdout

@@ -138,3 +138,28 @@ def noisy_curve(*arguments):
     """The mean of `noisy_curves`, from step 0."""
     curves = noisy_curves(*arguments)
     return lambda: np.r_[1, curves().mean(axis=0)]
+
+
+@cache
+def _dense_first(optimizer, q, steps, is_sweep):
+    jax, jnp, _ = _libraries()
+
+    def run(hessian, x0, lr):
+        transformation = _transformation(optimizer, lr=lr)
+
+        def step(carry, t):
+            x, state, first = carry
+            gradient = x @ hessian  # serves the loss too
+            first = jnp.where((jnp.vdot(gradient, x) <= level) & (first < 0), t, first)
+            return (*_step(transformation, x, state, gradient), first), None
+
+        level, start = q * jnp.vdot(x0 @ hessian, x0), (x0, transformation.init(x0), -1)
+        unroll = 1 + (len(x0) <= 8)
+        return (jax.lax.scan(step, start, jnp.arange(steps + 1), unroll=unroll)[0][2],)
+
+    return jax.jit(jax.vmap(run, in_axes=(None, None, 0)) if is_sweep else run)
+
+
+def dense_first(optimizer, hessian, x0, q, steps, lr):
+    """The first crossing or -1, for one rate, or under `vmap` for an array of them."""
+    return _ready(_dense_first(optimizer, q, steps, np.ndim(lr) > 0), hessian, x0, lr)

@@ -363,8 +363,8 @@ class Quadratic:
                 blocks of `b` there may be `4096² / max(b, 32)`.
 
         >>> Quadratic([0.1, 1]).rotated(seed=1).dense.hessian.round(3)
-        array([[ 0.53 , -0.45 ],
-               [-0.45 ,  0.57 ]])
+        array([[ 0.53, -0.45],
+               [-0.45,  0.57]])
         """
         seed, counts = checks.seed("seed", seed), _whole_counts(self.multiplicity)
         size = int(np.broadcast_to(counts, self.size).sum(dtype=np.float64))
