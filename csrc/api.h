@@ -158,7 +158,7 @@ typedef struct {
 typedef struct {
     int64_t size, stride;
     fe_matrix hessian, noise_root;
-    const double *curvature, *spread;          /* the same two, if they are diagonal */
+    const double *curvature, *spread;          /* their diagonals; `spread` only if that is all */
     const double *optimum;                     /* NULL for 0, but not with a user's rule */
     const double *multiplicity, *norm_weights; /* on the loss and on a squared norm; NULL for 1 */
 } fe_joint_problems;
@@ -167,15 +167,16 @@ typedef struct {
 typedef struct {
     fe_settings settings;
     fe_counters counters;
-    double clip_norm, initial_loss;
+    double clip_norm, initial_loss, sharpest; /* the last is its problem's largest curvature */
     int64_t problem, is_twin;
     double ratio, gradient_scale; /* at its latest step; the scale is clipping's, else 1 */
+    double growth;                /* starts at 1; see joint/calm.h */
 } fe_walker;
 
 /* A question about one walker. Without a twin, `twin` is that walker again. */
 typedef struct {
     int64_t run, twin;
-    double threshold, quiet;
+    double threshold, quiet, rounding_scale;
 } fe_goal;
 
 /* A user's rule: steps e and the rows of `slots` in place, and returns 0 unless it failed. */
@@ -206,6 +207,7 @@ typedef struct {
 
     int64_t steps, step_work; /* the most to take, and each one's cost in tens of nanoseconds */
     const double *factors;
+    double last_factor; /* that of the latest step */
     fe_team *team; /* NULL for one thread */
 
     /* What to note. Each may be left out. */
@@ -214,6 +216,7 @@ typedef struct {
     fe_crossings *crossings;
     int64_t goal_count;
     int sustained;
+    int expects_calm; /* the goals have no twins, and each is given up at its first doubt */
     const int64_t *trace_steps; /* rising; walker 0's e or point at each goes in a row of `trace` */
     double *trace;
     int64_t trace_count;

@@ -1,23 +1,30 @@
 /* Puts a call's walkers into strips, and takes them out again. */
 #pragma once
 
+#include "joint/calm.h"
 #include "joint/product.h"
 #include "joint/strip.h"
 
 enum { MOST_DIAGONAL_ACROSS = 256 }; /* coordinates; a wider walker fills its own lanes well */
 
+/* What is compiled for a variant. */
+typedef struct {
+    counter *count;
+    mover *move;
+    prober *probe;
+} joint_variant;
+
 /* One call in progress. */
 typedef struct {
     const fe_walk *call;
-    counter *count;
-    mover *move;
+    joint_variant built_in; /* NULLs with a user's rule */
     bool across, dense, plain, clips;
     int64_t strip_count, rows, slot_rows, piece_rows, pieces, step;
     double factor;
     int64_t failures; /* of a user's rule */
     strip *strips;
     sums *piece_sums;
-    vec *ratios, *shakes, *normals;
+    vec *ratios, *growths, *shakes, *normals;
     product gradients, point_gradients, noises;
     void *memory;
 } march;
@@ -81,7 +88,7 @@ static void fill_strip(const march *w, strip *s, arena *a, int64_t walker) {
         s->clip_norm[lane] = one->clip_norm, s->gradient_scale[lane] = one->gradient_scale;
         s->is_twin[lane] = one->is_twin ? -1 : 0;
         s->rate_scale[lane] = one->is_twin ? fe_twin_factor : 1;
-        s->loss_to_ratio[lane] = 0.5 / one->initial_loss;
+        s->loss_to_ratio[lane] = 0.5 / one->initial_loss, s->sharpest[lane] = one->sharpest;
     }
     s->e = strip_of(w, s, a, call->e, 1, false);
     s->gradient = strip_of(w, s, a, call->gradient, 1, false);
@@ -123,7 +130,11 @@ static void lay_out(march *w, arena *a) {
     w->strips = claim(a, w->strip_count, sizeof(strip));
     w->piece_sums = claim(a, w->strip_count * w->pieces, sizeof(sums));
     w->ratios = claim(a, w->call->count / LANES + 1, sizeof(vec));
-    if (w->across && w->call->noise_size) w->normals = claim(a, w->strip_count * w->rows, sizeof(vec));
+    w->growths = claim(a, w->call->count / LANES + 1, sizeof(vec));
+    for (int64_t i = 0; w->growths && i < (w->call->count / LANES + 1) * LANES; i++)
+        ((double *)w->growths)[i] = w->call->walkers[lesser(i, w->call->count - 1)].growth;
+    if (w->across && w->call->noise_size)
+        w->normals = claim(a, w->strip_count * w->rows, sizeof(vec));
     for (int64_t i = 0; i < w->strip_count; i++) {
         strip s = {0};
         fill_strip(w, &s, a, w->across ? i * LANES : i);
@@ -134,7 +145,8 @@ static void lay_out(march *w, arena *a) {
     for (int64_t row = 0; w->shakes && row < w->rows; row++)
         for (int lane = 0; lane < LANES; lane++)
             w->shakes[row][lane] = shake(w->across ? row : row * LANES + lane);
-#define PRODUCT(matrix, from, to) product_of(w, a, matrix, offsetof(strip, from), offsetof(strip, to))
+#define PRODUCT(matrix, from, to) \
+    product_of(w, a, matrix, offsetof(strip, from), offsetof(strip, to))
     w->gradients = PRODUCT(&p->hessian, e, gradient);
     w->point_gradients = PRODUCT(&p->hessian, point, point_gradient);
     w->noises = PRODUCT(&p->noise_root, draws, noise);
@@ -162,7 +174,7 @@ static bool begin_walk(march *w) {
     w->slot_rows = w->across ? p->size : p->stride / LANES;
     w->piece_rows = w->across ? PIECE : PIECE / LANES;
     w->pieces = (w->rows - 1) / w->piece_rows + 1;
-    w->step = call->step;
+    w->step = call->step, w->factor = call->last_factor;
     arena needs = {0};
     lay_out(w, &needs);
     if (!(w->memory = allocate_vectors(needs.used))) return false;
@@ -178,6 +190,7 @@ static void end_walk(const march *w) {
             one->counters = counters_of(&s->counters, lane);
             one->gradient_scale = s->gradient_scale[lane];
             one->ratio = ((const double *)w->ratios)[walker_in(w, s, lane)];
+            one->growth = ((const double *)w->growths)[walker_in(w, s, lane)];
         }
         if (!w->across) continue;
         copy_back(w, s, s->e, call->e, 1);

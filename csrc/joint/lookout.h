@@ -1,6 +1,7 @@
 /* Watches the ratios of walkers for a vector of questions. */
 #pragma once
 
+#include "joint/calm.h"
 #include "stepping/resting.h"
 #include "stepping/watch.h"
 
@@ -14,7 +15,8 @@ typedef struct {
 
 typedef struct {
     watcher w;
-    mask is_used, is_twinned;
+    mask is_wanted, is_twinned;
+    vec rounding_scale, margin, last_ratio; /* for calm runs */
     picks runs, twins;
 } lookout;
 
@@ -43,7 +45,9 @@ static void post_lookout(lookout *l, const fe_walk *call, int64_t first) {
         double initial_loss = call->walkers[goal->run].initial_loss;
         resume_watch(&l->w, lane, goal->threshold, initial_loss, goal->quiet, &call->crossings[i]);
         l->runs.walker[lane] = goal->run, l->twins.walker[lane] = goal->twin;
-        l->is_used[lane] = i == first + lane ? -1 : 0;
+        l->rounding_scale[lane] = goal->rounding_scale;
+        l->last_ratio[lane] = call->walkers[goal->run].ratio;
+        l->is_wanted[lane] = i == first + lane ? -1 : 0;
         l->is_twinned[lane] = goal->twin != goal->run ? -1 : 0;
     }
     arrange(&l->runs), arrange(&l->twins);
@@ -51,13 +55,28 @@ static void post_lookout(lookout *l, const fe_walk *call, int64_t first) {
 
 /* A question that is answered sees no more steps, however long the others keep its run going. */
 INLINE mask is_open(const lookout *l, bool sustained) {
-    mask open = l->is_used & (l->w.diverged == INFINITY);
+    mask open = l->is_wanted & (l->w.diverged == INFINITY);
     return sustained ? open : open & (l->w.first == INFINITY);
 }
 
 INLINE void look_out(lookout *l, const double *ratios, int64_t step, bool sustained) {
     vec ratio = picked(&l->runs, ratios), gap = magnitude(ratio - picked(&l->twins, ratios));
     watch_step(&l->w, splat((double)step), ratio, gap, is_open(l, sustained));
+}
+
+static void set_margins(lookout *l, const double *growths, int64_t step) {
+    l->margin = calm_margin(l->w.threshold, l->rounding_scale, picked(&l->runs, growths), step);
+}
+
+INLINE void look_out_in_calm(lookout *l, const double *ratios, int64_t step, bool sustained) {
+    vec ratio = picked(&l->runs, ratios), now = splat((double)step);
+    mask open = is_open(l, sustained);
+    mask falls = ratio <= l->last_ratio * (1 + 0x1p-40);
+    mask doubtful = open & ~(falls & (magnitude(ratio - l->w.threshold) > l->margin));
+    l->last_ratio = ratio;
+    watch_step(&l->w, now, ratio, splat(0), open);
+    l->w.first_doubt = choose(doubtful, now, l->w.first_doubt);
+    l->is_wanted &= ~doubtful;
 }
 
 /* The runs and twins that the open questions still need. */

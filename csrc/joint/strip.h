@@ -13,7 +13,7 @@ typedef struct {
     lane_settings settings;
     lane_counters counters;
     coefficients now;
-    vec clip_norm, gradient_scale, rate_scale, loss_to_ratio;
+    vec clip_norm, gradient_scale, rate_scale, loss_to_ratio, sharpest;
     mask is_twin;
     vec *e, *gradient, *point, *slots;
     vec *point_gradient, *draws, *noise; /* scratch for the products of a dense problem */

@@ -44,7 +44,7 @@ static void apply_rule(void *work, int64_t index) {
 /* All that comes before the products. At step 0 nothing moves. */
 INLINE void move_rows(const march *w, const strip *s, int64_t from, int64_t to) {
     const fe_walk *call = w->call;
-    if (w->step && w->move) w->move(s, w->slot_rows, from, to);
+    if (w->step && !call->rule) w->built_in.move(s, w->slot_rows, from, to);
     if (jostles(w->step)) disturb(s, w->shakes, w->step, from, to);
     if (w->plain) return;
     if (w->step && s->point) {
@@ -71,6 +71,25 @@ INLINE void do_piece(march *w, int64_t index, bool moves) {
 static void move_piece(void *w, int64_t index) { do_piece(w, index, true); }
 static void sum_dense_piece(void *w, int64_t index) { do_piece(w, index, false); }
 
+static void probe_piece(void *work, int64_t index) {
+    march *w = work;
+    int64_t from = index % w->pieces * w->piece_rows, to = lesser(from + w->piece_rows, w->rows);
+    const strip *s = &w->strips[index / w->pieces];
+    w->piece_sums[index].loss = w->built_in.probe(s, w->slot_rows, from, to);
+}
+
+static void probe(march *w) {
+    share_out(w->call->team, probe_piece, w, w->strip_count * w->pieces);
+    for (int64_t i = 0; i < w->strip_count; i++) {
+        vec excess = {0};
+        for (int64_t piece = 0; piece < w->pieces; piece++)
+            excess += w->piece_sums[i * w->pieces + piece].loss;
+        double *own = (double *)w->growths + i;
+        if (w->across) w->growths[i] = grown(w->growths[i], excess, w->step);
+        else *own = grown(splat(*own), splat(total(excess)), w->step)[0];
+    }
+}
+
 static void multiply(const march *w, product *p) {
     task *rows = w->across ? rows_across : rows_along;
     share_out(w->call->team, rows, p, (p->size - 1) / DEPTH + 1);
@@ -84,12 +103,12 @@ INLINE void conclude(bool across, const march *w, int64_t index, sums found) {
     else ((double *)w->ratios)[index] = ratio[0];
 }
 
-/* Takes the walkers to w->step, and finds their ratios and gradients there. */
+/* Takes the walkers to w->step, which has been counted,
+   and finds their ratios and gradients there. */
 static void take_any_step(march *w) {
     const fe_walk *call = w->call;
     int64_t count = w->strip_count, pieces = w->pieces;
     if (w->step && call->rule) share_out(call->team, apply_rule, w, count);
-    else if (w->step) w->count(w->strips, count, w->factor);
     share_out(call->team, move_piece, w, count * pieces);
     if (w->dense) {
         multiply(w, &w->gradients);
@@ -99,8 +118,8 @@ static void take_any_step(march *w) {
     }
     for (int64_t i = 0; i < count; i++) {
         sums found = w->piece_sums[i * pieces];
-        for (const sums *p = &w->piece_sums[i * pieces + 1]; p < &w->piece_sums[(i + 1) * pieces]; p++)
-            found.loss += p->loss, found.squares += p->squares;
+        for (int64_t piece = i * pieces + 1; piece < (i + 1) * pieces; piece++)
+            found.loss += w->piece_sums[piece].loss, found.squares += w->piece_sums[piece].squares;
         conclude(w->across, w, i, found);
     }
 }
@@ -108,9 +127,8 @@ static void take_any_step(march *w) {
 /* The same for a built-in rule on a small, plain problem, where the bookkeeping would show. */
 INLINE void take_small_step(bool across, bool dense, march *w) {
     int64_t count = w->strip_count, rows = w->rows;
-    w->count(w->strips, count, w->factor);
     for (const strip *s = w->strips; s < w->strips + count; s++) {
-        w->move(s, w->slot_rows, 0, rows);
+        w->built_in.move(s, w->slot_rows, 0, rows);
         if (jostles(w->step)) disturb(s, w->shakes, w->step, 0, rows);
     }
     if (dense) multiply_small(across, &w->gradients);
@@ -144,14 +162,22 @@ static int take_steps(march *w, fe_walk *call, lookout *lookouts, int64_t posted
     int64_t traced = 0, work = 0, next_census = 0;
     if (!w->step) take_any_step(w);
     for (int64_t t = 0; t < call->steps; t++) {
+        double factor_before = w->factor;
         w->step++, w->factor = call->factors ? call->factors[t] : 1;
+        if (!call->rule) w->built_in.count(w->strips, w->strip_count, w->factor);
+        bool probes = call->expects_calm && is_probed(w->step, w->factor, factor_before);
+        if (probes) probe(w);
+        for (int64_t i = 0; call->expects_calm && (probes || !t) && i < posted; i++)
+            set_margins(&lookouts[i], (const double *)w->growths, w->step);
         take_step(w);
         if (w->failures) return FE_RULE_FAILED;
         for (int64_t i = 0; call->ratios && i < call->count; i++)
             call->ratios[t * call->count + i] = ratios[i];
         if (traced < call->trace_count && call->trace_steps[traced] == w->step)
             trace(w, call->trace + traced++ * call->problems.size);
-        for (int64_t i = 0; i < posted; i++) look_out(&lookouts[i], ratios, w->step, call->sustained);
+        for (lookout *l = lookouts; l < lookouts + posted; l++)
+            if (call->expects_calm) look_out_in_calm(l, ratios, w->step, call->sustained);
+            else look_out(l, ratios, w->step, call->sustained);
         if (!keep_going(pace, call->step_work, w->step)) return FE_INTERRUPTED;
         work += call->step_work;
         if (!posted || work < next_census) continue;
@@ -172,19 +198,18 @@ static int lead(march *w, fe_walk *call, pacer *pace) {
     for (int64_t i = 0; i < posted; i++) post_lookout(&lookouts[i], call, i * LANES);
     int outcome = take_steps(w, call, lookouts, posted, pace);
     for (int64_t i = 0; i < posted; i++) recall_lookout(&lookouts[i], call, i * LANES, w->step);
-    call->step = w->step;
+    call->step = w->step, call->last_factor = w->factor;
     end_walk(w);
     free(lookouts);
     return outcome;
 }
 
-/* `count` and `move` are a built-in variant's, or NULL with a user's rule. */
-static int walk_together(fe_walk *call, counter *count, mover *move, pacer *pace) {
+static int walk_together(fe_walk *call, joint_variant built_in, pacer *pace) {
     if (call->team && !leads(call->team)) {
         help(call->team);
         return FE_DONE;
     }
-    march w = {.call = call, .count = count, .move = move};
+    march w = {.call = call, .built_in = built_in};
     int outcome = lead(&w, call, pace);
     if (call->team) dismiss(call->team);
     return outcome;

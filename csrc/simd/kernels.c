@@ -29,6 +29,9 @@
     }                                                                                            \
     static void name##_move(const strip *s, int64_t rows, int64_t from, int64_t to) {            \
         move_strip(name, s, rows, from, to);                                                     \
+    }                                                                                            \
+    static vec name##_probe(const strip *s, int64_t rows, int64_t from, int64_t to) {            \
+        return excess_gain(name, s, rows, from, to);                                             \
     }
 VARIANTS(COMPILE)
 
@@ -37,12 +40,12 @@ typedef struct {
     __typeof__(plain_sgd_advance) *advance;
     __typeof__(plain_sgd_update) *update;
     group_stepper *lanes;
-    counter *count;
-    mover *move;
+    joint_variant joint;
 } compiled;
 
-#define VARIANT_ROW(name, rule, options, slots) \
-    {options, slots, name##_advance, name##_update, name##_lanes, name##_count_strips, name##_move},
+#define VARIANT_ROW(name, rule, options, slots)                   \
+    {options, slots, name##_advance, name##_update, name##_lanes, \
+     {name##_count_strips, name##_move, name##_probe}},
 #define VARIANT_TABLE(rule, X) static const compiled rule##_variants[] = {rule##_VARIANTS(X)};
 RULES(VARIANT_TABLE, VARIANT_ROW)
 
@@ -127,10 +130,10 @@ static int run_lanes(const fe_batch *b, pacer *pace) {
 }
 
 static int walk_any(fe_walk *call, pacer *pace) {
-    if (call->rule) return walk_together(call, NULL, NULL, pace);
+    if (call->rule) return walk_together(call, (joint_variant){0}, pace);
     const compiled *v = variant_for(&call->walkers[0].settings);
     if (!v || v->slots != call->slot_count) return FE_UNKNOWN_VARIANT;
-    return walk_together(call, v->count, v->move, pace);
+    return walk_together(call, v->joint, pace);
 }
 
 #define PASTE(name) name##_kernels

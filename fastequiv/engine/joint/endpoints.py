@@ -1,6 +1,7 @@
 """The endpoints of joint runs, many at a time."""
 
 import numpy as np
+from numpy.typing import NDArray
 
 from fastequiv import threads
 from fastequiv.checks import Integers
@@ -14,6 +15,8 @@ from fastequiv.engine.outcomes import Outcomes, judged
 from fastequiv.engine.stepping import frozen_from
 from fastequiv.grouping import alike, distinct
 
+LEAST_CALM = 5  # coordinates; with fewer, a twin costs little beside the chance of a second start
+
 _LANES = 8
 _MOST_RUNS = 64  # of a task: enough to hide the reading of a Hessian
 _CACHEFUL, _DENSE_CACHEFUL = 1 << 13, 1 << 18  # coordinates of a task's runs
@@ -22,11 +25,33 @@ _FEWEST_FACTORS, _MOST_FACTORS = 256, 1 << 15
 
 
 def answer(batch: Batch) -> Outcomes:
+    """Runs go without twins at first. A question whose run does not stay calm begins again."""
+    crossings, needs_twin = no_crossings(len(batch)), ~_may_be_calm(batch)
+    if len(hopeful := np.flatnonzero(~needs_twin)):
+        crossings[hopeful] = _watch(batch[hopeful], expects_calm=True)
+    if len(rest := np.flatnonzero(needs_twin | (crossings["first_doubt"] >= 0))):
+        crossings[rest] = _watch(batch[rest], expects_calm=False)
+    return judged(crossings, batch, "step")
+
+
+def _may_be_calm(batch: Batch) -> NDArray[np.bool_]:
+    """A divisor that forgets about as fast as the momentum does can feed a swing that is too small
+    to show in the loss."""
+    optimizer = batch.optimizer
+    if optimizer.rule is None or layout_of(batch.problems).size < LEAST_CALM:
+        return np.zeros(len(batch), np.bool_)
+    settings = optimizer.settings | dict(batch.settings)
+    momentum = settings.get("beta1", settings.get("momentum", 0.0))
+    keeps = settings.get("beta2", settings.get("alpha", 1.0))
+    return np.broadcast_to((momentum == 0) | (4 * (1 - keeps) <= 1 - momentum), len(batch))
+
+
+def _watch(batch: Batch, expects_calm: bool) -> Records:
     layout, crossings = layout_of(batch.problems), no_crossings(len(batch))
 
     def work(task: tuple[Integers, Integers]) -> None:
         questions, runs = task
-        crossings[questions] = _Watch(batch, questions, runs).crossings()
+        crossings[questions] = _Watch(batch, questions, runs, expects_calm).crossings()
 
     tasks = _tasks(batch, layout)
     if layout.size >= _FILLS_THE_CORES:
@@ -34,7 +59,7 @@ def answer(batch: Batch) -> Outcomes:
             work(task)
     else:
         threads.parallel_map(work, tasks)
-    return judged(crossings, batch, "step")
+    return crossings
 
 
 def _tasks(batch: Batch, layout: Layout) -> list[tuple[Integers, Integers]]:
@@ -63,20 +88,25 @@ def _runs_of_a_task(runs: int, layout: Layout) -> int:
 
 
 class _Watch:
-    """Some runs with their twins. Each is let go once no open question needs it."""
+    """Some runs, with twins unless they are expected to be calm.
+    Each is let go once no open question needs it."""
 
-    def __init__(self, batch: Batch, questions: Integers, runs: Integers) -> None:
+    def __init__(
+        self, batch: Batch, questions: Integers, runs: Integers, expects_calm: bool
+    ) -> None:
         self.batch, self.sustained = batch, batch.judges_sustained
-        count = int(runs.max()) + 1
+        self.expects_calm, count = expects_calm, int(runs.max()) + 1
         examples = np.empty(count, np.int64)
         examples[runs] = questions
-        self.walkers = Walkers(batch, np.concatenate([examples, examples]), twins=count)
+        twins = 0 if expects_calm else count
+        self.walkers = Walkers(batch, np.concatenate([examples, examples[:twins]]), twins)
         self.goals = np.empty(len(questions), GOAL)
-        self.goals["run"], self.goals["twin"] = runs, runs + count
+        self.goals["run"], self.goals["twin"] = runs, runs + twins
         self.goals["threshold"] = batch.thresholds[questions]
+        layout, problems = self.walkers.layout, self.walkers.records["problem"][runs]
+        self.goals["rounding_scale"] = layout.rounding_scale[problems]
         # Around an optimum other than 0, torch's rounding can set off a burst at any time.
-        has_optimum = self.walkers.layout.has_optimum[self.walkers.records["problem"][runs]]
-        self.goals["quiet"] = np.where(has_optimum, 0.0, 1 / lib.fe_doubt_factor)
+        self.goals["quiet"] = np.where(layout.has_optimum[problems], 0.0, 1 / lib.fe_doubt_factor)
 
     def crossings(self) -> Records:
         batch, walkers = self.batch, self.walkers
@@ -87,6 +117,8 @@ class _Watch:
             seen = found[places]
             self._take_round(seen, last_step)
             is_open = ~watching.is_answered(seen, self.sustained)
+            if self.expects_calm:
+                is_open &= seen["first_doubt"] < 0
             if walkers.step == freezes_at:
                 ended, goals = seen[is_open], self.goals[is_open]
                 watching.freeze(ended, goals["threshold"], walkers.records["ratio"][goals["run"]])
@@ -109,6 +141,7 @@ class _Watch:
             crossings=records("fe_crossings", seen),
             goal_count=len(seen),
             sustained=self.sustained,
+            expects_calm=self.expects_calm,
         )
 
     def _regroup(self, goals: Records, seen: Records) -> None:

@@ -53,6 +53,8 @@ class Layout:
         start: A row for each problem, without padding.
         fields: Those of an `fe_joint_problems`, but for noise.
         has_optimum: For each problem, whether that is other than 0.
+        sharpest: Each problem's largest curvature.
+        rounding_scale: Each problem's, as csrc/joint/calm.h defines it.
         entry_count: How many of a Hessian's entries a product reads.
     """
 
@@ -63,10 +65,9 @@ class Layout:
         self.size: int = self.start.shape[1]
         self.stride = self.size + -self.size % _VECTOR
         self.fields: dict[str, Any] = {"size": self.size, "stride": self.stride}
-        self.entry_count, optimum = 0, problems.optimum
+        self.entry_count, optimum, diagonal = 0, problems.optimum, problems.curvature
         if self._dense is None:
             weights = self._rows(problems.multiplicity)
-            self.fields["curvature"] = self._rows(problems.curvature)
             self.fields["multiplicity"] = self.fields["norm_weights"] = weights
             if problems.damping is not None and problems.multiplicity is not None:
                 self.fields["norm_weights"] = self._rows(problems.multiplicity * problems.damping)
@@ -74,7 +75,15 @@ class Layout:
             hessian = Bands(self._dense.hessian_blocks, self.size)
             self.fields["hessian"], self.entry_count = hessian.fields, hessian.entry_count
             optimum = self._dense.optimum[None] if self._dense.optimum.any() else None
-        self.fields["optimum"] = self._rows(optimum)
+            diagonal = self._dense.hessian_blocks.diagonal(0, 1, 2).reshape(1, -1)[:, : self.size]
+        self.fields["optimum"], self.fields["curvature"] = self._rows(optimum), self._rows(diagonal)
+        self.sharpest = problems.curvature.max(axis=1)
+        reaches = np.abs(self.start) + (0.0 if optimum is None else np.abs(optimum))
+        stiffness = self.sharpest[:, None] if self._dense else diagonal
+        if problems.multiplicity is not None:
+            stiffness = stiffness * problems.multiplicity
+        highest = (stiffness * reaches * reaches).sum(axis=1) / 2
+        self.rounding_scale = np.sqrt(highest / problems.initial_loss)
         self.has_optimum = np.zeros(len(self.start), bool)
         if optimum is not None:
             self.has_optimum |= optimum.any(axis=1)

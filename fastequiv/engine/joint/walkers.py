@@ -39,7 +39,8 @@ class Walkers:
             walkers["problem"] = batch.rows[questions]
         walkers["initial_loss"] = batch.problems.initial_loss[walkers["problem"]]
         walkers["clip_norm"] = self._setting("clip_norm", optimizer.clip_norm or np.inf, questions)
-        walkers["gradient_scale"] = 1.0
+        walkers["sharpest"] = layout.sharpest[walkers["problem"]]
+        walkers["ratio"] = walkers["gradient_scale"] = walkers["growth"] = 1.0
         walkers["is_twin"][count - twins :] = 1
         self._problems = layout.fields | (layout.noise_fields if options.batch_size else {})
         self._fields: dict[str, Any] = {
@@ -136,6 +137,7 @@ class Walkers:
         except RuleFailure:
             factor = 1.0 if factors is None else factors[call.step - self.step - 1]
             self._explain_failure(call.step, factor)
+        self._fields["last_factor"] = call.last_factor
         taken, self.step = call.step - self.step, call.step
         threads.checkpoint(self.step, horizon)
         return int(taken)
