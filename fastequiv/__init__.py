@@ -12,7 +12,7 @@ from fastequiv.checks import InputError
 from fastequiv.counts import NEVER
 from fastequiv.endpoints import Endpoints, Status
 from fastequiv.engine import get_instruction_set, set_instruction_set
-from fastequiv.measure import loss_curve, loss_floor, steps_to
+from fastequiv.measure import loss_curve, loss_floor, steps_to, trajectory
 from fastequiv.optimizers import SGD, Adagrad, Adam, AdamW, NAdam, Optimizer, RAdam, RMSprop
 from fastequiv.problems import Quadratic
 from fastequiv.progress import set_progress
@@ -89,6 +89,7 @@ __all__ = [
     "sphere",
     "steps_to",
     "sweep",
+    "trajectory",
     "tune",
     "tune_batch_sizes",
 ]

@@ -182,11 +182,11 @@ def _by_clocks(
     t0: int | None, runs: tuple[LoggedRun, LoggedRun], grad: float | None
 ) -> dict[str, Steps | None]:
     """Between two adaptive optimizers the gradient's size all but cancels."""
-    reference, optimizer = (run.optimizer for run in runs)
+    reference, optimizer = (run.optimizer.replace(clip_norm=None) for run in runs)
     is_across = grad is None and is_normalised(reference, None) != is_normalised(optimizer, None)
     return {
         name: None
-        if t0 is None or is_across
+        if t0 is None or is_across or reference.takes_vectors or optimizer.takes_vectors
         else prediction.predict_steps(t0, reference, optimizer, name, grad=grad or 1.0)
         for name in ("steady", "startup")
     }

@@ -54,8 +54,5 @@ def fitted(schedules: Sequence[Schedule], losses: Sequence[Floats], peak: float)
     size = 0.15 * np.exp(observed.min()) * np.sqrt(max(one.summed.max() for one in schedules))
     starts = [np.log([floor, size, 0.5, 0.13 / peak, c, 0.6, 0.6]) for c in (0.5, 2.0)]
     limits = {"loss": "huber", "f_scale": 1e-3, "max_nfev": 60}
-    fits = [
-        least_squares(errors, x, bounds=(x - 5, x + _ROOM), **limits)
-        for x in starts
-    ]
+    fits = [least_squares(errors, x, bounds=(x - 5, x + _ROOM), **limits) for x in starts]
     return min(fits, key=lambda fit: fit.cost).x

@@ -191,7 +191,7 @@ def _new_optimizer(written: dict[str, Any], first: LoggedRun) -> Optimizer:
         refuse_unknown(logged.name, changes, list(logged.arguments))
         return logged.replace(**changes)
     new = parse_optimizer(name, **changes)
-    if _has_rate(written) or new.linear_rule != logged.linear_rule:
+    if _has_rate(written) or isinstance(new, SGD) != isinstance(logged, SGD):
         return new
     return new.replace(lr=first.peak_rate)
 

@@ -15,7 +15,7 @@ class Waves:
 
     def __init__(self, job: Job, cores: int) -> None:
         self._job, self._cores, self._largest = job, cores, max(job.sizes)
-        share_a_batch = len(job.sizes) == 1 and self._largest < COMPRESSIBLE
+        share_a_batch = len(job.sizes) == 1 and self._largest < COMPRESSIBLE and not job.is_dense
         self._serial_axes = job.shaping_axes + ([] if share_a_batch else [*job.owned["problem"]])
         # A run that is stepped by itself watches all its values of q at once.
         self._run_starts = job.grid.run_starts(() if job.side_by_side else ("q", "target"))
@@ -48,7 +48,7 @@ class Waves:
         if not stepped:
             return 0
         options = job.options_at("optimizer", cell)
-        if all(runs_side_by_side(one, options, self._largest) for one in stepped):
+        if all(runs_side_by_side(one, options, self._largest, job.is_dense) for one in stepped):
             return lanes * self._cores
         takes_one_core = self._largest < FILLS_THE_CORES or job.compresses
         return self.after(position, self._cores if takes_one_core else 1) - position

@@ -10,6 +10,7 @@ from functools import cached_property
 import numpy as np
 
 from fastequiv.checks import Floats
+from fastequiv.measure import trajectory
 from fastequiv.optimizers import SGD
 from fastequiv.predictors.fit.bins import Bins, Stretches, transient
 from fastequiv.predictors.response import (
@@ -19,6 +20,7 @@ from fastequiv.predictors.response import (
     slope_at_angle,
     swing_angle,
 )
+from fastequiv.problems import Quadratic
 
 BRIEF = 60  # steps, through which a fine grid of single curvatures can follow any swing
 _SHARP = 0.3  # the drift in angle, over all the swings in a log, that a band can ignore
@@ -27,8 +29,23 @@ _MOST_ALIASES = 100  # a round
 
 def losses_by_direction(optimizer: SGD, curvature: Floats, steps: Floats) -> Floats:
     """A row for each step and a column for each curvature. Curvature 0 stands for the floor."""
-    errors = error_after(optimizer, _slope(optimizer, curvature), steps[:, None])
+    if optimizer.linear:
+        errors = error_after(optimizer, _slope(optimizer, curvature), steps[:, None])
+    else:
+        errors = _stepped_errors(optimizer, curvature, steps)
     return np.nan_to_num(errors, nan=1e50).clip(-1e50, 1e50) ** 2  # type: ignore[no-any-return]
+
+
+def _stepped_errors(optimizer: SGD, curvature: Floats, steps: Floats) -> Floats:
+    """Between whole steps, along a line."""
+    errors, moves = np.ones((len(steps), len(curvature))), curvature > 0
+    if moves.any():
+        whole = np.floor(steps).clip(0)
+        both = np.append(whole, np.ceil(steps).clip(0))
+        points = trajectory(Quadratic(curvature[moves]), optimizer, both, measured=True)
+        before, after = np.split(points.clip(-1e50, 1e50), 2)
+        errors[:, moves] = before + (after - before) * (steps - whole)[:, None]
+    return errors
 
 
 def _slope(optimizer: SGD, curvature: Floats) -> Floats:
@@ -62,7 +79,8 @@ class Bands:
 
     @cached_property
     def angle(self) -> Floats:
-        return swing_angle(self.reference, self.slope)
+        """Under a schedule the swings keep no one angle, and are stepped like the rest."""
+        return swing_angle(self.reference, self.slope) * self.reference.linear
 
     @cached_property
     def blur(self) -> Floats:

@@ -16,6 +16,7 @@ from fastequiv.predictors.fit.spectrum import SpectrumFit, fit_spectrum
 from fastequiv.problems import Quadratic
 
 _EXACT, _MOST_MISFIT = 2e-4, 0.01  # beyond the noise, as a part of the loss
+_MOST_STEPPED = 3 * 10**5  # steps under a schedule, which each round of a fit goes through
 _LAST_BIN = 0.02
 _PLAIN_MISFIT = 0.15  # more than a usual log's noise
 
@@ -118,7 +119,7 @@ class Directions:
     def reaching(self, goal: Goal) -> tuple[Floats, float] | None:
         """Weights on which the log reaches the goal, and the step; None if it ends too soon."""
         weights, last = self.spectrum.weights, self.bins.end
-        t0 = goal.steps(self.reference, weights)
+        t0 = goal.steps(self.reference, weights, horizon=last)
         if t0 <= last or self.spectrum.curve[-1] <= goal.level(weights):
             return weights, t0
         # Noise can hide that the run got there just as the log ended.
@@ -127,8 +128,7 @@ class Directions:
 
 
 def resolvable(run: LoggedRun) -> bool:
-    optimizer = run.optimizer
-    return isinstance(optimizer, SGD) and optimizer.linear
+    return run.optimizer.linear or (run.optimizer.linear_rule and run.end <= _MOST_STEPPED)
 
 
 def resolved(run: LoggedRun, offset: float, settled: bool) -> Directions:
@@ -140,7 +140,7 @@ def resolved(run: LoggedRun, offset: float, settled: bool) -> Directions:
         bins = with_windows(bins, log.first_steps, log.last_steps, singles)
     found = Directions(reference, bins, fit_spectrum(bins, reference, settled), settled)
     # Steep directions would also soak up noise, and predict that a plainer optimizer diverges.
-    if found.residual > 1e-3 and reference.momentum and not reference.nesterov:
+    if found.residual > 1e-3 and reference.momentum and reference.linear and not reference.nesterov:
         steep = replace(found, spectrum=fit_spectrum(bins, reference, settled, steep=True))
         sparing = 3 * steep.spectrum.directions < len(bins.loss)
         if steep.residual < found.residual / 2 and (sparing or found.residual > _PLAIN_MISFIT):

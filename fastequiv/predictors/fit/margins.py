@@ -17,6 +17,7 @@ _LARGER_BATCH = (0.11, 0.03)
 _SMALLER_BATCH = (0.03, 0.14)
 _MEMORY = (0.04, 0.04)  # of momentum, or of an adaptive optimizer's averages
 _DECAY = (0.5, 0.5)  # for each e-fold by which it shrinks the weights, more or less, in a log
+_OTHER_CLIPPING = (0.3, 0.7)  # a guess, since a log does not show when it binds
 _OTHER_RULE = (1.2, 1.2)
 _DRAG = 0.02  # a network gains a little less than its clock from each doubling of the rate
 _START_UP = 2.5  # a first overshoot may win or lose this many times momentum's memory
@@ -78,7 +79,9 @@ def margins(logged: Settings, asked: Settings, steps: float, noisy: bool) -> Mar
         terms.append((min(abs(decays[0] - decays[1]) * logged.rate * steps, 5), _DECAY))
     else:
         terms.append((1.0, _OTHER_RULE))
-    if same_rule and (noisy or not logged.optimizer.linear_rule):
+    if logged.optimizer.clip_norm != asked.optimizer.clip_norm:
+        terms.append((1.0, _OTHER_CLIPPING))
+    if same_rule and (noisy or not isinstance(logged.optimizer, SGD)):
         terms.append((_memories_apart(logged.optimizer, asked.optimizer), _MEMORY))
     fewer, more = (math.hypot(*(size * pair[side] for size, pair in terms)) for side in (0, 1))
     start_up = _START_UP * abs(asked.memory - logged.memory)

@@ -5,9 +5,9 @@ from dataclasses import dataclass
 import numpy as np
 
 from fastequiv.checks import Floats, InputError, Integers
-from fastequiv.optimizers import Optimizer
+from fastequiv.optimizers import SGD, Adam, Optimizer
 from fastequiv.optimizers.base import RATE
-from fastequiv.predictors.clocks.catalogue import Coordinates, startup_clock
+from fastequiv.predictors.clocks.catalogue import Coordinates, clock_of
 from fastequiv.predictors.clocks.reaching import Undecided
 from fastequiv.schedules import Schedule
 
@@ -62,7 +62,7 @@ def pace_of(optimizer: Optimizer, horizon: int, grad: float | None) -> Pace:
 
 def is_normalised(optimizer: Optimizer, grad: float | None) -> bool:
     """Whether the length of its steps hardly depends on the gradient's size."""
-    if optimizer.linear_rule:
+    if isinstance(optimizer, SGD):
         return False
     steady, steps, size = optimizer.replace(schedule=None), np.array([100]), grad or 1.0
     return bool(_clock(steady, steps, size / 2) > 1.5 * _clock(steady, steps, size))
@@ -103,10 +103,14 @@ def recurrence(keep: Floats, add: Floats, start: float = 0.0) -> Floats:
 
 
 def _clock(optimizer: Optimizer, steps: Integers, size: float) -> Floats:
-    """Decay would turn it back, since a clock's gradient is constant; so would it be clipped."""
+    """A clock's gradient is constant, so decay would turn it back and clipping always bind."""
     settings = optimizer.settings
-    bare = {name: 0.0 for name in ("weight_decay", "ema") if settings.get(name)}
-    clock = startup_clock(optimizer.replace(**bare), lambda: Coordinates(np.array([size])))
+    if optimizer.takes_vectors:  # it has no clock without a problem; its rate sets its pace
+        optimizer = Adam(settings["lr"], schedule=optimizer.schedule)
+    bare = {name: 0.0 for name in ("weight_decay", "ema") if optimizer.settings.get(name)}
+    where = Coordinates(np.array([size]))
+    clock = clock_of(optimizer.replace(clip_norm=None, **bare), lambda: where, steady=False)
+    assert clock
     try:
         return np.array([clock.at(step)[0] for step in steps.tolist()], np.float64)
     except Undecided as reason:

@@ -152,6 +152,8 @@ def _grid(bins: Bins, reference: SGD, settled: bool, steep: bool) -> Floats:
     """From too flat to move within the log, up to a quarter turn a step. A steeper direction
     looks much like a flatter one, so those are left out unless `steep` asks for them. In a log
     that has `settled`, every direction has visibly moved by the end."""
+    if 1e-20 < reference.largest_rate < np.inf:
+        reference = reference.replace(lr=reference.largest_rate, schedule=None)
     momentum = reference.momentum
     unit = 1 / (reference.lr * max(reference.gain, 1e-6))
     quarter_turn = unit * (1 if reference.nesterov else 1 + momentum)

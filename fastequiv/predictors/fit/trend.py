@@ -20,7 +20,7 @@ _LOWEST = Shape(-4.0, 1e-9, 0.3, -60.0, -0.5, -300.0)
 _HIGHEST = Shape(3.0, 30.0, 1.5, 60.0, 1.0, 300.0)
 _SCALE = Shape(1.0, 0.05, 0.3, 1.0, 0.3, 1.0)  # a change that matters, for the search
 _LONG_RUN = 20_000  # steps
-_TUNED_NOISE, _TUNED_ANGLE, _ANGLE_POWER = 0.055, 0.01, 0.65  # a part of the loss, at that angle
+_TUNED_NOISE, _TUNED_ANGLE, _ANGLE_POWER = 0.055, 0.01, 0.5  # a part of the loss, at that angle
 _LEAST_STEEPNESS = 0.03
 _UNSEEN = 30.0  # how much firmer the prior on noise is if all the logs have one rate
 _ONE_RATE = 1.3
@@ -69,6 +69,8 @@ class Evidence:
     @cached_property
     def shows_noise(self) -> bool:
         """Noise shows only in how the loss answers to another rate or batch size."""
+        if not self.noisy and len(self.logs) == 1:
+            return False
         rates = []
         for log in self.logs:
             late = log.step[log.step >= log.step[-1] / 5]
@@ -248,4 +250,6 @@ def _firmness(evidence: Evidence) -> float:
     """One over the prior's standard deviation for each curvature's noise. The sum is as uncertain
     as twice the loss's fall while the steps grow by a factor of e."""
     fall = max(evidence.steepness, _LEAST_STEEPNESS) * evidence.joined("level").min()
-    return float((1.0 if evidence.shows_noise else _UNSEEN) * np.sqrt(len(RELAXATIONS)) / (2 * fall))
+    return float(
+        (1.0 if evidence.shows_noise else _UNSEEN) * np.sqrt(len(RELAXATIONS)) / (2 * fall)
+    )
