@@ -13,7 +13,7 @@ from fastequiv.optimizers import SGD
 from fastequiv.predictors.fit.directions import Directions, resolvable, resolved
 from fastequiv.predictors.fit.points import blew_up, falls, points_of
 from fastequiv.predictors.fit.runs import LoggedRun
-from fastequiv.predictors.fit.smoothing import ROUNDING, scatter
+from fastequiv.predictors.fit.smoothing import ROUNDING, is_restless, scatter
 from fastequiv.predictors.fit.trend import Evidence, Trend, fit_trend
 
 _FEW = 12  # rows
@@ -70,6 +70,8 @@ class Explanation:
         found = self.attempt
         if found is None or not found.is_exact:
             return None
+        if self.noisy and not self.first.of_minibatches and is_restless(self.first.losses):
+            return None  # the weights' own noise counts for more than the curve's detail
         others = (run for run in self.fitted if run.optimizer is not found.reference)
         return found if all(self._explains(found, run) for run in others) else None
 

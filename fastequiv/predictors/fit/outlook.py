@@ -16,10 +16,11 @@ from fastequiv.predictors.fit.trend import Trend
 _FAR = 0.25  # the error in the clock's logarithm, for each e-fold outside the logs
 _SAME_RUN = 1e-3  # the part of the loss by which two runs with the same settings differ
 _MEASURED_NOISE = 0.1  # the least relative error of a noise part that the logs show
-_DOUBT_PER_MISFIT = 200.0
+_DOUBT_PER_MISFIT, _FALLS_PER_MISFIT = 200.0, 600.0
+_COLD = 0.1  # a heat below which cooling gains little more
 # Noise that they do not show may be this part of the loss: in a long run, and in minibatches' logs.
-_TUNED_NOISE, _HIDDEN_NOISE = 0.05, 0.05
-_NOISE_PER_ERROR = 30.0  # otherwise the scatter is the weights' own, and so a sign of their noise
+_TUNED_NOISE, _HIDDEN_NOISE = 0.03, 0.05
+_NOISE_PER_ERROR = 35.0  # otherwise the scatter is the weights' own, and so a sign of their noise
 
 
 @dataclass(frozen=True)
@@ -65,9 +66,7 @@ class Outlook:
         noise = np.maximum(trend.noise_part(self.course, steps) + side * doubt, 0)
         loss = trend.loss(clock * np.exp(-behind), noise)
         error = np.hypot(np.hypot(trend.bend.error_at(clock), _SAME_RUN), trend.misfit * outside)
-        if not trend.evidence.shows_noise:
-            change = np.maximum(side * gap, 0) / (self.course.heat_at(steps) - gap + 0.01)
-            error = np.hypot(error, np.log1p(self._unseen_noise(clock) * change))
+        error = np.hypot(error, self._error_from_heat(steps, clock, gap, side))
         return loss * np.exp(side * error.clip(max=20))  # type: ignore[no-any-return]
 
     def _outside(self, clock: Floats) -> Floats:
@@ -91,9 +90,16 @@ class Outlook:
             return 0.5
         return min(_MEASURED_NOISE + _DOUBT_PER_MISFIT * self.trend.misfit, 1.0)
 
-    def _unseen_noise(self, clock: Floats) -> Floats:
-        """As much of the loss as the logs' length and scatter suggest may be noise."""
+    def _error_from_heat(self, steps: Floats, clock: Floats, gap: Floats, side: int) -> Floats:
+        """In the loss's logarithm: what another rate may do that the noise part does not foresee."""
         evidence = self.trend.evidence
-        sampled = all(log.of_minibatches for log in evidence.logs)
-        shown = _HIDDEN_NOISE if sampled else _NOISE_PER_ERROR * self.trend.bend.error_at(clock)
-        return np.hypot(_TUNED_NOISE * evidence.maturity, shown) * evidence.noisy
+        if evidence.shows_noise:
+            doubt = min(_FALLS_PER_MISFIT * self.trend.misfit, 2.0) / len(evidence.logs)
+            return doubt * max(evidence.steepness, 0) * np.abs(gap)
+        # As much of the loss may be noise as the logs' length and scatter suggest.
+        from_scatter = _NOISE_PER_ERROR * self.trend.bend.error_at(clock)
+        shown = _HIDDEN_NOISE if evidence.of_minibatches else from_scatter
+        unseen = np.hypot(_TUNED_NOISE * evidence.maturity, shown) * evidence.noisy
+        heat = self.course.heat_at(steps)
+        change = np.log((heat + _COLD) / (heat - gap + _COLD))
+        return np.log1p(unseen * np.maximum(side * change, 0))  # type: ignore[no-any-return]

@@ -25,12 +25,6 @@ class Points:
     width: Floats  # the steps that it stands for
     level: Floats  # the loss without its ups and downs, and above 0
 
-    @property
-    def of_minibatches(self) -> bool:
-        """Whether each update has a loss, or is part of a mean."""
-        steps = self.run.steps
-        return self.run.has_means or bool(len(steps) > 0.9 * (steps[-1] - steps[0]))
-
     @cached_property
     def step(self) -> Floats:
         return self.samples.mean(axis=1)  # type: ignore[no-any-return]

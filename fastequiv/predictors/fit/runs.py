@@ -105,6 +105,11 @@ class LoggedRun:
         """Whether its losses are means over windows of steps."""
         return self.log is not None and bool((self.log.last_steps > self.log.first_steps).any())
 
+    @property
+    def of_minibatches(self) -> bool:
+        """Whether each update has a loss or is part of a mean, as a minibatch's loss would."""
+        return self.has_means or bool(len(self.steps) > 0.9 * (self.steps[-1] - self.steps[0]))
+
     @cached_property
     def peak_rate(self) -> float:
         """The highest rate under its schedule."""

@@ -6,15 +6,29 @@ from fastequiv.checks import Floats, Integers
 
 ROUNDING = 1e-5  # a scatter up to this is that of printed digits
 _WIDEST = 0.3  # a cell, in the logarithm of time
+_MOST_ROWS = 2000
+_UNEVEN = 2.0
 
 
 def scatter(losses: Floats) -> float:
     """How far a late row lies from a smooth curve through its neighbours, as a part of the loss."""
-    late = losses[len(losses) // 2 :][-2000:]
-    if len(late) < 6:
-        return 0.0
-    # A fourth difference has 70 times the variance of a row, and 1.48 turns a median into that.
-    sizes = np.abs(np.diff(late, 4)) / (np.abs(late[2:-2]) + 1e-100)
+    late = losses[len(losses) // 2 :][-_MOST_ROWS:]
+    return _typical_jump(late, relative=True) if len(late) >= 6 else 0.0
+
+
+def is_restless(losses: Floats) -> bool:
+    """Whether the scatter comes from the weights. Rounding is no larger than the losses' last
+    digit, and an error of measurement is as large early as late, in one of two senses."""
+    early, late = losses[: len(losses) // 8][:_MOST_ROWS], losses[len(losses) // 2 :][-_MOST_ROWS:]
+    if len(early) < 8 or _typical_jump(late) <= np.diff(np.unique(late)).min(initial=np.inf) / 2:
+        return False
+    pairs = ((_typical_jump(early, kind), _typical_jump(late, kind)) for kind in (False, True))
+    return all(max(pair) > _UNEVEN * min(pair) for pair in pairs)
+
+
+def _typical_jump(losses: Floats, relative: bool = False) -> float:
+    """A fourth difference has 70 times the variance of a row; 1.48 turns a median into that."""
+    sizes = np.abs(np.diff(losses, 4)) / (np.abs(losses[2:-2]) + 1e-100 if relative else 1)
     return float(1.48 * np.median(sizes) / np.sqrt(70))
 
 

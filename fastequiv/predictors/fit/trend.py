@@ -19,8 +19,9 @@ _SPREAD = Shape(1.0, 10.0, 0.1, 2.0, 0.15, 3.0)
 _LOWEST = Shape(-4.0, 1e-9, 0.3, -60.0, -0.5, -300.0)
 _HIGHEST = Shape(3.0, 30.0, 1.5, 60.0, 1.0, 300.0)
 _SCALE = Shape(1.0, 0.05, 0.3, 1.0, 0.3, 1.0)  # a change that matters, for the search
+_NOISE_PER_SCATTER = 3.0
 _LONG_RUN = 20_000  # steps
-_TUNED_NOISE, _TUNED_ANGLE, _ANGLE_POWER = 0.055, 0.01, 0.5  # a part of the loss, at that angle
+_TUNED_NOISE, _TUNED_ANGLE = 0.055, 0.01  # a part of the loss, where a step turns by that angle
 _LEAST_STEEPNESS = 0.03
 _UNSEEN = 30.0  # how much firmer the prior on noise is if all the logs have one rate
 _ONE_RATE = 1.3
@@ -60,6 +61,14 @@ class Evidence:
         log = max(self.logs, key=lambda one: one.step[-1] - one.step[0])
         before, after = np.interp(log.step[-1] * np.array([0.5, 0.95]), log.step, log.level)
         return float(np.log(before / after) / np.log(0.95 / 0.5))
+
+    @cached_property
+    def scatter(self) -> float:
+        return max(scatter(log.run.losses) for log in self.logs)
+
+    @property
+    def of_minibatches(self) -> bool:
+        return any(log.run.of_minibatches for log in self.logs)
 
     @property
     def maturity(self) -> float:
@@ -110,8 +119,7 @@ class Trend:
     @cached_property
     def bend(self) -> Bend:
         loss, rows = self.evidence.joined("loss"), self.evidence.joined("rows")
-        rough = max(scatter(log.run.losses) for log in self.evidence.logs)
-        return bend_of(self.clock, loss, rows, self.curve, self.noise, rough)
+        return bend_of(self.clock, loss, rows, self.curve, self.noise, self.evidence.scatter)
 
     @property
     def residual(self) -> float:
@@ -238,12 +246,14 @@ def _reach(evidence: Evidence, shape: Shape) -> float:
 
 def _usual_noise(evidence: Evidence, shape: Shape, reach: float) -> float:
     """What a long run gains from a cooldown: a few parts in a hundred of its loss, and more if
-    its weights turn fast. A short run is seldom tuned, and gains less."""
-    noise = _TUNED_NOISE * evidence.noisy * evidence.maturity * evidence.joined("level").min()
+    its weights turn fast. A short run is seldom tuned, and has only what its scatter suggests."""
+    part = _TUNED_NOISE * evidence.maturity
     if all(log.pace.normalised for log in evidence.logs):
         angle = reach / evidence.length * np.exp(shape.log_grad - shape.log_square / 2)
-        noise *= min(angle / _TUNED_ANGLE, 4) ** _ANGLE_POWER
-    return float(noise)
+        part *= min(np.sqrt(angle / _TUNED_ANGLE), 2)
+    if not evidence.of_minibatches:
+        part = max(part, min(_NOISE_PER_SCATTER * evidence.scatter, 0.5))
+    return float(part * evidence.noisy * evidence.joined("level").min())
 
 
 def _firmness(evidence: Evidence) -> float:
