@@ -65,6 +65,6 @@ def speed_up(result: RunComparison, ax: Axes | None = None) -> Axes:
     style.guide(ax, 1, "same")
     set_scale(ax.xaxis, "loss", losses)
     ax.invert_xaxis()
-    ax.set(xlabel="loss reached", ylabel="speed-up: the reference's steps over the other's")
+    ax.set(xlabel="loss reached", ylabel="speed-up over the reference")
     style.legend(ax)
     return ax

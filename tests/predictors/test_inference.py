@@ -119,8 +119,9 @@ def test_the_range_contains_the_truth(noise, every, floor, widest):
         fit = fe.fit_loss_curve(losses, PLAIN, every=every)
         forecast = fit.predict(HEAVY, target=q + floor)
         if forecast.refusal is None:
-            inside += forecast.low <= truth <= forecast.high
-            widths.append((forecast.high - forecast.low) / truth)
+            low, high = forecast.quadratic_range or (forecast.low, forecast.high)
+            inside += low <= truth <= high and forecast.low <= truth <= forecast.high
+            widths.append((high - low) / truth)
     assert inside >= 27
     assert np.median(widths) < widest
 
@@ -250,14 +251,13 @@ STEPS = np.arange(500)
         np.exp(-STEPS / 50) + (STEPS / 700) ** 2,  # overfitting
     ],
 )
-def test_curves_of_other_shapes_are_refused(losses, noise):
+def test_curves_of_other_shapes_give_no_problem(losses, noise):
     losses = losses * np.random.default_rng(0).normal(1, noise, len(losses))
-    forecast = fe.fit_loss_curve(losses, PLAIN).predict(HEAVY, 0.5)
-    assert (forecast.steps, "not that of" in forecast.refusal) == (None, True)
-    misfit, explained = map(float, re.findall(r"([\d.]+)%", forecast.refusal))
-    assert misfit > explained
-    with pytest.raises(fe.InputError, match="not that of"):
+    with pytest.raises(fe.InputError, match="not that of") as refusal:
         fe.Quadratic.from_loss_curve(losses, PLAIN)
+    misfit, explained = map(float, re.findall(r"([\d.]+)%", str(refusal.value)))
+    assert misfit > explained
+    assert fe.fit_loss_curve(losses, PLAIN).predict(HEAVY, 0.5).quadratic_range is None
 
 
 @pytest.mark.parametrize(

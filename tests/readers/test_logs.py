@@ -416,8 +416,7 @@ def test_each_run_has_its_own_rate(read):
 def test_rates_under_their_usual_names(read, name):
     log = read(f"step,loss,{name}\n0,2.5,0.1\n10,1.5,0.05\n")
     assert log.rates.tolist() == [0.1, 0.05]
-    with pytest.raises(fe.InputError, match=f"constant rate.*{name}.*changes"):
-        fe.fit_loss_curve(log, SGD)
+    assert fe.LoggedRun(log, SGD).optimizer.schedule.factors(0, 11)[[0, 10]].tolist() == [1, 0.5]
 
 
 @pytest.mark.parametrize(
@@ -430,8 +429,7 @@ def test_rates_under_their_usual_names(read, name):
     ],
 )
 def test_a_changing_rate_is_found_wherever_it_is(read, text):
-    with pytest.raises(fe.InputError, match="constant rate"):
-        fe.fit_loss_curve(read(text), SGD)
+    assert np.ptp(fe.LoggedRun(read(text), SGD).optimizer.schedule.factors(0, 21)) >= 0.5
 
 
 def test_rates_follow_a_restart_and_are_interpolated(read):
@@ -457,8 +455,8 @@ def test_the_command_never_assumes_the_logs_rate(saved, cli):
         status, _, error = fit("wandb", *words)
         assert (status, "--reference-lr" in error) == (2, True)
     for writer, *words in (
-        ["trainer", "--lr", 0.1],
-        ["trainer"],
+        ["trainer", "--reference", "SGD", "--lr", 0.1],
+        ["trainer", "--reference", "SGD"],
         ["wandb", "--reference", "SGD(0.1)"],
         ["wandb", "--reference-lr", 0.2, "--optimizer", "SGD(0.2)"],
     ):
@@ -471,7 +469,7 @@ def test_the_folder_of_a_trainer(saved, tmp_path, cli):
         saved(json.dumps({"log_history": history}), f"a/checkpoint-{step}/trainer_state.json")
     saved("", "a/runs/today/events.out.tfevents.17.host")
     assert_covers(fe.read_loss_log(tmp_path), 50, 80)
-    assert cli("fit", tmp_path, "--momentum", 0.9, "--no-plot")[1].startswith("Read 80 losses")
+    assert cli("fit", tmp_path, "--reference", "SGD", "--no-plot")[1].startswith("Read 80 losses")
     saved(WRITERS["timm"], "b/summary.csv")
     with pytest.raises(fe.InputError, match=r"several logs.*checkpoint-4000.*summary\.csv"):
         fe.read_loss_log(tmp_path)

@@ -1,24 +1,22 @@
 """The steps that a prospect takes to its aim, and their range."""
 
 import math
-from contextlib import suppress
 from dataclasses import dataclass, replace
 
 import numpy as np
 
-from fastequiv.checks import InputError
 from fastequiv.counts import NEVER, Steps
 from fastequiv.optimizers import SGD
 from fastequiv.predictors.fit.aim import Aim
 from fastequiv.predictors.fit.explanation import Explanation
 from fastequiv.predictors.fit.outlook import Outlook
+from fastequiv.predictors.fit.pace import defined_until
 from fastequiv.predictors.fit.prospect import Prospect
 from fastequiv.predictors.response import stability_edge
 
 LONGEST = 10**15  # steps
 _LONGEST_FUNCTION = 10**6  # steps of a schedule that is a user's function
 _MOST_STEPPED = 10**7
-_SWINGING = 10  # times momentum's memory
 _FARTHEST = 30.0  # times the logs' clock, up to which a count is given
 
 
@@ -37,7 +35,7 @@ def counted(prospect: Prospect, aim: Aim) -> Count | None:
     if found is None:
         found = _on_trend(prospect, aim)
     elif prospect.logs.noisy:
-        found = _with_noise(found, _on_trend(prospect, aim), prospect.optimizer.memory)
+        found = _with_noise(found, _on_trend(prospect, aim))
     if found is None or prospect.danger is None:
         return found
     lowest = [run.losses.min() - prospect.logs.offset for run in prospect.milder_failures]
@@ -46,7 +44,8 @@ def counted(prospect: Prospect, aim: Aim) -> Count | None:
     return replace(found, steps=steps, high=NEVER, notes=(*found.notes, prospect.danger))
 
 
-def reference_steps(logs: Explanation, aim: Aim) -> Steps:
+def reference_steps(logs: Explanation, aim: Aim) -> Steps | None:
+    """None if the aim lies too far beyond its log."""
     prospect = Prospect(logs, logs.first.optimizer, logs.first.batch_size)
     if aim.goal and logs.directions and (reaching := logs.directions.reaching(aim.goal)):
         assert isinstance(prospect.optimizer, SGD)
@@ -55,8 +54,8 @@ def reference_steps(logs: Explanation, aim: Aim) -> Steps:
             return t0
         if prospect.optimizer.linear:
             return aim.goal.steps(prospect.optimizer, weights)
-    outlook = _outlook_to(prospect, aim.level)
-    return outlook.steps_to(outlook.curve, aim.level, aim.endpoint)
+    found = _on_trend(prospect, aim)
+    return None if found is None else found.steps
 
 
 def _on_directions(prospect: Prospect, aim: Aim) -> Count | None:
@@ -82,17 +81,14 @@ def _on_directions(prospect: Prospect, aim: Aim) -> Count | None:
     return Count(steps, *prospect.margins.around(*span), span, tuple(notes))
 
 
-def _with_noise(exact: Count, on_trend: Count | None, memory: float) -> Count:
-    """Directions know nothing of noise, so their count takes the trend's range around it. Their
-    own matters too while momentum still swings."""
-    if on_trend is None or not 0 < exact.steps < NEVER or on_trend.low == NEVER:
+def _with_noise(exact: Count, on_trend: Count | None) -> Count:
+    """Directions know nothing of noise, so their count takes the trend's margins instead."""
+    if on_trend is None or exact.on_quadratic is None or not 0 < exact.steps < NEVER > on_trend.low:
         return exact
     ratio = exact.steps / on_trend.steps if 0 < on_trend.steps < NEVER else 1.0
-    low = min(math.floor(on_trend.low * ratio), exact.steps)
-    high = NEVER if on_trend.high == NEVER else max(math.ceil(on_trend.high * ratio), exact.steps)
-    if exact.steps < _SWINGING * memory:
-        low, high = min(low, exact.low), max(high, exact.high)
-    return replace(exact, low=low, high=high)
+    low, high = exact.on_quadratic
+    high = NEVER if on_trend.high == NEVER else max(high, math.ceil(on_trend.high * ratio))
+    return replace(exact, low=min(low, math.floor(on_trend.low * ratio)), high=high)
 
 
 def _on_trend(prospect: Prospect, aim: Aim) -> Count | None:
@@ -112,20 +108,19 @@ def _on_trend(prospect: Prospect, aim: Aim) -> Count | None:
 
 def _outlook_to(prospect: Prospect, level: float) -> Outlook:
     """One that goes on until the whole band is below a loss, or no count would be given."""
-    schedule = prospect.optimizer.rate_schedule
-    is_function = schedule is not None and schedule.end is None
-    horizon = int(prospect.logs.trend.evidence.length)
+    schedule, horizon = prospect.optimizer.rate_schedule, int(prospect.logs.trend.evidence.length)
+    longest, growth = LONGEST, 8
     if schedule is not None and schedule.end is not None:
         horizon = max(horizon, schedule.end + 1)
-    outlook = prospect.outlook(horizon)
-    with suppress(InputError):  # a user's function need not be defined beyond its run
-        while horizon < (_LONGEST_FUNCTION if is_function else LONGEST) and _goes_on(outlook):
-            end = outlook.course.knots[-1:]
-            if outlook.high(end)[0] <= level or outlook.course.clock[-1] > _FARTHEST**2:
-                break
-            horizon *= 2 if is_function else 8
-            outlook = prospect.outlook(horizon)
-    return outlook
+    elif schedule is not None:
+        longest, growth = defined_until(schedule, max(_LONGEST_FUNCTION, horizon)), 2
+    while True:
+        outlook = prospect.outlook(min(horizon, longest))
+        is_below = outlook.high(outlook.course.knots[-1:])[0] <= level
+        is_far = horizon >= longest or outlook.course.clock[-1] > _FARTHEST**2
+        if is_below or is_far or not _goes_on(outlook):
+            return outlook
+        horizon *= growth
 
 
 def _goes_on(outlook: Outlook) -> bool:

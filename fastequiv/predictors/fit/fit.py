@@ -21,6 +21,7 @@ from fastequiv.predictors.fit.explanation import Explanation
 from fastequiv.predictors.fit.forecast import Forecast
 from fastequiv.predictors.fit.prospect import Prospect
 from fastequiv.predictors.fit.ranking import ScheduleRanking, ranking
+from fastequiv.predictors.fit.rates import unlogged_start
 from fastequiv.predictors.fit.runs import BATCH_SIZE, LoggedRun, check_runs
 from fastequiv.problems import Quadratic
 from fastequiv.progress import shows_progress
@@ -86,6 +87,8 @@ class Fit(Tabular):
     def notes(self) -> tuple[str, ...]:
         """What the readers of the logs had to say, and which runs were left out."""
         notes = [note for run in self.runs for note in run.notes]
+        for run in self.runs:
+            notes += unlogged_start(run.optimizer, run.log) if run.log else ()
         for run in self.logs.failed if self.logs.stable else ():
             notes.append(f"The run of {run.optimizer} failed, and was not fitted.")
         return tuple(dict.fromkeys(notes))

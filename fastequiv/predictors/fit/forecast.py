@@ -20,7 +20,7 @@ class Forecast(Tabular):
         q: The goal, as a fraction of the first logged loss. Both are measured above the floor.
         target: The same goal as a logged loss.
         residual: The root mean square of the fit's relative errors.
-        t0: The reference's steps to the goal, on the fitted curve.
+        t0: The reference's steps to the goal on the fitted curve; None if that is far beyond it.
         steps: The other optimizer's steps, or `NEVER`. All four counts are None after a refusal.
         low: The fewest steps to expect. The range covers the logs' noise, what they leave open,
             and the model's own error.

@@ -18,6 +18,7 @@ from fastequiv.problems import Quadratic
 
 _OFFSETS = 0.001 * 1.4 ** np.arange(27)  # in log steps, up to a factor of 500
 _MANY = 25  # directions
+_NEAR_EDGE = 0.95
 _PATIENCE = 3  # refuted steps in a row that end a scan
 
 
@@ -53,7 +54,10 @@ class Goal:
         """Plausible weights on which the loss at this step is the goal times `factor`."""
         [losses] = losses_by_direction(optimizer, self.spectrum.curvature, np.array([step]))
         row, value = losses - factor * self.row, factor * self.constant
-        return self.spectrum.pinned(row, value, max(stability_edge(optimizer), 1e-300))
+        # A direction on the very edge never decays, so it is left out like those that diverge.
+        edge, spectrum = max(stability_edge(optimizer), 1e-300), self.spectrum
+        in_use = spectrum.curvature[spectrum.weights > 0].max(initial=0)
+        return spectrum.pinned(row, value, np.clip(in_use * (1 + 1e-9), _NEAR_EDGE * edge, edge))
 
     def span(self, optimizer: SGD, estimate: Steps, anchor: float) -> tuple[Steps, Steps]:
         """The fewest and most steps over plausible spectra. Each is the best one whose loss is

@@ -14,6 +14,7 @@ from fastequiv.predictors.fit.pace import Pace, recurrence
 
 # Per unit of the logs' clock. A flatter direction's noise cannot be told from the mean part.
 RELAXATIONS = np.geomspace(3, 1e4, 12)
+_FARTHEST = 1e15  # keeps every product finite
 
 
 class Shape(NamedTuple):
@@ -61,7 +62,7 @@ class Course:
 
 def course_of(pace: Pace, batch: float, shape: Shape, reach: float, length: float) -> Course:
     """For logs whose clock comes to `reach`, and which have `length` steps."""
-    moves = shape.moves(pace, batch) / reach
+    moves = np.minimum(shape.moves(pace, batch), _FARTHEST * reach) / reach
     rates = moves / pace.lengths
     heat = (rates * length / batch) ** shape.power
     kept = np.exp(-np.outer(moves, RELAXATIONS))

@@ -62,7 +62,7 @@ class Outlook:
         trend, clock = self.trend, self._clock(steps)
         outside, gap = self._outside(clock), self._heat_gap(steps, clock)
         behind = side * np.hypot(margin, _FAR * outside)
-        doubt = self._noise_doubt * trend.weights[2:].sum() * np.abs(gap)
+        doubt = self._noise_doubt * trend.weights[2:].sum() * gap
         noise = np.maximum(trend.noise_part(self.course, steps) + side * doubt, 0)
         loss = trend.loss(clock * np.exp(-behind), noise)
         error = np.hypot(np.hypot(trend.bend.error_at(clock), _SAME_RUN), trend.misfit * outside)
@@ -77,10 +77,13 @@ class Outlook:
         return np.maximum(before, np.log(clock + 1e-300)).clip(0) / np.clip(covered, 0.1, 1)  # type: ignore[no-any-return]
 
     def _heat_gap(self, steps: Floats, clock: Floats) -> Floats:
-        """How much more noise the run makes than the nearest log did at the same clock."""
-        logged = [np.interp(clock, one.clock, one.heat) for one in self.trend.logged_courses]
-        gaps = self.course.heat_at(steps) - np.array(logged)
-        return np.take_along_axis(gaps, np.abs(gaps).argmin(axis=0)[None], axis=0)[0]  # type: ignore[no-any-return]
+        """How far the run's heat is from the logs' at the same clock, the nearest counting most.
+        A log counts less and less once it has ended."""
+        heat, gaps = self.course.heat_at(steps), []
+        for log, course in zip(self.trend.evidence.logs, self.trend.logged_courses, strict=True):
+            overshoot = np.maximum(clock.clip(max=1) - course.clock_at(log.step[-1:]), 0)
+            gaps.append(np.abs(heat - np.interp(clock, course.clock, course.heat)) + 4 * overshoot)
+        return (np.min(gaps, axis=0) + np.mean(gaps, axis=0)) / 2  # type: ignore[no-any-return]
 
     @property
     def _noise_doubt(self) -> float:
@@ -91,15 +94,16 @@ class Outlook:
         return min(_MEASURED_NOISE + _DOUBT_PER_MISFIT * self.trend.misfit, 1.0)
 
     def _error_from_heat(self, steps: Floats, clock: Floats, gap: Floats, side: int) -> Floats:
-        """In the loss's logarithm: what another rate may do that the noise part does not foresee."""
+        """In the loss's logarithm: what another rate may do that the model does not foresee."""
         evidence = self.trend.evidence
         if evidence.shows_noise:
             doubt = min(_FALLS_PER_MISFIT * self.trend.misfit, 2.0) / len(evidence.logs)
-            return doubt * max(evidence.steepness, 0) * np.abs(gap)
+            return doubt * max(evidence.steepness, 0) * gap
         # As much of the loss may be noise as the logs' length and scatter suggest.
         from_scatter = _NOISE_PER_ERROR * self.trend.bend.error_at(clock)
         shown = _HIDDEN_NOISE if evidence.of_minibatches else from_scatter
         unseen = np.hypot(_TUNED_NOISE * evidence.maturity, shown) * evidence.noisy
-        heat = self.course.heat_at(steps)
-        change = np.log((heat + _COLD) / (heat - gap + _COLD))
+        first = self.trend.logged_courses[0]
+        logged = np.interp(clock, first.clock, first.heat)
+        change = np.log((self.course.heat_at(steps) + _COLD) / (logged + _COLD))
         return np.log1p(unseen * np.maximum(side * change, 0))  # type: ignore[no-any-return]

@@ -1,5 +1,6 @@
 """How fast an optimizer moves a network along, over a thousand or so spans of steps."""
 
+from bisect import bisect_left
 from dataclasses import dataclass
 
 import numpy as np
@@ -51,7 +52,10 @@ def pace_of(optimizer: Optimizer, horizon: int, grad: float | None) -> Pace:
     """Without `grad`, the gradient is taken to be far above `eps`."""
     schedule, settings, size = optimizer.rate_schedule, optimizer.settings, grad or 1.0
     changes = np.zeros(0, np.int64) if schedule is None else _changes(schedule, horizon)
-    knots = _knots(changes, horizon, open_ended=schedule is not None and schedule.end is None)
+    is_function = schedule is not None and schedule.end is None
+    knots = _knots(changes, horizon, is_function)
+    if schedule and is_function:
+        optimizer = optimizer.replace(schedule=schedule.held_from(max(horizon - 1, 0)))
     normalised = is_normalised(optimizer, grad)
     moves = np.diff(_clock(optimizer, knots, size)).clip(0) * (size if normalised else 1)
     decays_apart = optimizer.rule is None or not optimizer.decays_in_gradient
@@ -71,8 +75,24 @@ def is_normalised(optimizer: Optimizer, grad: float | None) -> bool:
 def peak_rate(optimizer: Optimizer, horizon: int) -> float:
     """A user's function is only followed up to the horizon."""
     lr, schedule = optimizer.settings["lr"], optimizer.rate_schedule
-    top = 1.0 if schedule is None else float(sampled(schedule, horizon)[0].max())
+    if schedule is None:
+        return lr
+    reach = horizon if schedule.end is not None else defined_until(schedule, horizon)
+    top = float(sampled(schedule, reach)[0].max())
     return max(lr * top, RATE.low)
+
+
+def defined_until(schedule: Schedule, horizon: int) -> int:
+    """How many updates a user's function gives a factor for, up to the horizon."""
+
+    def fails(update: int) -> bool:
+        try:
+            schedule.factors(update, update + 1)
+        except (ValueError, LookupError, ArithmeticError):
+            return True
+        return False
+
+    return bisect_left(range(horizon), True, lo=1, key=fails)
 
 
 def sampled(schedule: Schedule, horizon: int) -> tuple[Floats, int]:

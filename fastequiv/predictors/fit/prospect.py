@@ -70,7 +70,7 @@ class Prospect:
         losses = self._curve(outlook, steps)
         exactness = losses / (outlook.curve(steps) + 1e-300)
         high = np.full(len(steps), np.inf) if self.danger else outlook.high(steps) * exactness
-        return losses, outlook.low(steps) * exactness, high
+        return losses, np.minimum(outlook.low(steps) * exactness, losses), np.maximum(high, losses)
 
     def _curve(self, outlook: Outlook, steps: Floats) -> Floats:
         losses = outlook.curve(steps)

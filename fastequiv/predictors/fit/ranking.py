@@ -65,15 +65,11 @@ class ScheduleRanking(Tabular):
 
     def table(self) -> Table:
         best = self.ranked[0].loss
-        rows = [
-            (
-                repr(one.schedule),
-                f"{one.loss:#.5g}",
-                f"{one.loss - best:.2g}",
-                loss_span(one.low, one.high),
-            )
-            for one in self.ranked
-        ]
+        digits = int(np.clip(4 - np.floor(np.log10(abs(best) + 1e-12)), 0, 12))
+        rows = []
+        for one in self.ranked:
+            losses = (f"{loss:.{digits}f}" for loss in (one.loss, one.loss - best))
+            rows.append((repr(one.schedule), *losses, loss_span(one.low, one.high)))
         title = f"Schedules for {self.steps:,} steps of {self.optimizer}"
         return Table(title, ("schedule", "final loss", "behind", "range"), rows, self.notes)
 

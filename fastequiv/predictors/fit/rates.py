@@ -9,6 +9,8 @@ from fastequiv.loss_log import LoggedRates, LossLog
 from fastequiv.optimizers import Optimizer
 from fastequiv.schedules import Schedule
 
+_LOGGED = "logged"  # as such a schedule prints
+_LATE = 0.05  # of a log's steps
 _PRINTED = 0.05  # how far a rate may be rounded in a log, as a part of the peak
 _MISSED_PEAK = 1.5  # how far above every logged rate the peak may lie
 _DROP = 1.5  # a fall by this factor between two rates is a stair, if losses were logged between
@@ -35,6 +37,15 @@ def with_logged_rates(optimizer: Optimizer, log: LossLog) -> Optimizer:
         )
     schedule = _schedule(rates, lr, log) if rates.changes else None
     return optimizer.replace(lr=lr, schedule=schedule)
+
+
+def unlogged_start(optimizer: Optimizer, log: LossLog) -> tuple[str, ...]:
+    """A note, if the log's rates begin so late that a warm-up may have gone before them."""
+    rates, schedule = log.logged_rates, optimizer.rate_schedule
+    is_stated = schedule is not None and schedule.label != _LOGGED
+    if rates is None or is_stated or rates.steps[0] <= _LATE * log.last_steps[-1]:
+        return ()
+    return ("The logged rates begin late. If a warm-up went before them, state the schedule.",)
 
 
 def highest_rate(rates: LoggedRates) -> float:
@@ -71,7 +82,7 @@ def _schedule(rates: LoggedRates, lr: float, log: LossLog) -> Schedule:
     steps = np.insert(steps, stairs + 1, steps[stairs + 1] - 0.5)
     factors = np.insert(factors, stairs + 1, factors[stairs])
     shape = partial(_between, steps, factors)
-    return Schedule("logged", shape, int(steps[-1]), (steps.tobytes(), factors.tobytes()))
+    return Schedule(_LOGGED, shape, int(steps[-1]), (steps.tobytes(), factors.tobytes()))
 
 
 def _between(steps: Floats, factors: Floats, updates: Floats) -> Floats:

@@ -37,8 +37,13 @@ def cells_of(
 ) -> Integers:
     """Each loss's cell, by its place in the logarithm of time. Cells whose order the scatter has
     upset are joined. A rise after the lowest one may be real, as when a network overfits."""
-    width = np.clip(2 * roughness, narrowest, _WIDEST)
-    cells = np.unique(np.ceil((places - places.max()) / width), return_inverse=True)[1]
+    backward = np.argsort(-places, kind="stable")
+    rows_until = np.cumsum(rows[backward][::-1])[::-1]
+    # This width balances a mean's scatter against the fall of the loss across its cell.
+    widths = np.clip(4 * np.cbrt(roughness**2 / rows_until), narrowest, _WIDEST)
+    cells = np.empty(len(places), np.int64)
+    cells[backward] = -np.cumsum(-np.diff(places[backward], prepend=places.max()) / widths)
+    cells = np.unique(cells, return_inverse=True)[1]
     levels = means(cells, losses, rows)
     lowest = int(levels.argmin()) + 1
     levels[:lowest] = falling(levels[:lowest], np.bincount(cells, rows)[:lowest].astype(float))

@@ -241,7 +241,7 @@ def _reach(evidence: Evidence, shape: Shape) -> float:
     for log in evidence.logs:
         moves = shape.moves(log.pace, evidence.batch(log.run.batch_size))
         ends.append(np.interp(log.step[-1], log.pace.knots, np.append(0.0, np.cumsum(moves))))
-    return max(*ends, 1e-300)
+    return max(*ends, 1e-100)
 
 
 def _usual_noise(evidence: Evidence, shape: Shape, reach: float) -> float:
