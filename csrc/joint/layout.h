@@ -2,7 +2,7 @@
 #pragma once
 
 #include "joint/calm.h"
-#include "joint/product.h"
+#include "joint/mirror.h"
 #include "joint/strip.h"
 
 enum { MOST_DIAGONAL_ACROSS = 256 }; /* coordinates; a wider walker fills its own lanes well */
@@ -106,17 +106,30 @@ static void fill_strip(const march *w, strip *s, arena *a, int64_t walker) {
     }
 }
 
-/* `from` and `to` are the places of two arrays in a strip. */
-static product product_of(const march *w, arena *a, const fe_matrix *matrix, size_t from,
-                          size_t to) {
-    vec **arrays = claim(a, 2 * w->strip_count, sizeof *arrays);
-    if (!arrays) return (product){0};
-    for (int64_t i = 0; i < w->strip_count; i++) {
-        arrays[i] = *(vec **)((char *)&w->strips[i] + from);
-        arrays[w->strip_count + i] = *(vec **)((char *)&w->strips[i] + to);
+/* Room for the parts of a mirrored product, which each of a step's products uses in turn. */
+static vec **parts_for(const march *w, arena *a) {
+    const fe_joint_problems *p = &w->call->problems;
+    if (w->across || !is_mirrored(&p->hessian, p->size)) return NULL;
+    int64_t count = squares_in(p->size) * w->strip_count;
+    vec **parts = claim(a, count, sizeof *parts);
+    for (int64_t i = 0; i < count; i++) {
+        vec *part = claim(a, w->rows + 1, sizeof *part);
+        if (parts) parts[i] = part;
     }
-    return (product){matrix, w->call->problems.size, w->strip_count, arrays,
-                     arrays + w->strip_count};
+    return parts;
+}
+
+/* `from` and `to` are the places of two arrays in a strip. */
+static product product_of(const march *w, arena *a, const fe_matrix *matrix, size_t from, size_t to,
+                          vec **parts) {
+    int64_t count = w->strip_count;
+    vec **arrays = claim(a, 2 * count, sizeof *arrays);
+    if (!arrays) return (product){0};
+    for (int64_t i = 0; i < count; i++) {
+        arrays[i] = *(vec **)((char *)&w->strips[i] + from);
+        arrays[count + i] = *(vec **)((char *)&w->strips[i] + to);
+    }
+    return (product){matrix, w->call->problems.size, count, arrays, arrays + count, parts};
 }
 
 /* Between 1/2 and 3/2 in size, with signs that follow no pattern. */
@@ -145,8 +158,9 @@ static void lay_out(march *w, arena *a) {
     for (int64_t row = 0; w->shakes && row < w->rows; row++)
         for (int lane = 0; lane < LANES; lane++)
             w->shakes[row][lane] = shake(w->across ? row : row * LANES + lane);
+    vec **parts = parts_for(w, a);
 #define PRODUCT(matrix, from, to) \
-    product_of(w, a, matrix, offsetof(strip, from), offsetof(strip, to))
+    product_of(w, a, matrix, offsetof(strip, from), offsetof(strip, to), parts)
     w->gradients = PRODUCT(&p->hessian, e, gradient);
     w->point_gradients = PRODUCT(&p->hessian, point, point_gradient);
     w->noises = PRODUCT(&p->noise_root, draws, noise);

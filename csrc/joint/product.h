@@ -14,6 +14,7 @@ typedef struct {
     const fe_matrix *matrix;
     int64_t size, count;
     vec *const *from, *const *to;
+    vec *const *parts; /* if it is mirrored: for each square of columns, `count` arrays of sums */
 } product;
 
 /* Columns [begin, end) of one band, the first of which is at `entries`. */
@@ -50,10 +51,12 @@ INLINE void multiply_across(int rows, int count, const product *p, int64_t first
     UNROLL for (int k = 0; k < count; k++)
         UNROLL for (int i = 0; i < rows; i++) sums[k][i] = splat(0);
     const double *column = s->entries + at;
-    for (int64_t j = s->begin; j < s->end; j++, column += FE_BAND)
+    for (int64_t j = s->begin; j < s->end; j++, column += FE_BAND) {
+        if (rows == ROWS) __builtin_prefetch(column + DEPTH * FE_BAND, 0, 2); /* the next slab */
         UNROLL for (int i = 0; i < rows; i++)
             UNROLL for (int k = 0; k < count; k++)
                 sums[k][i] = madd(splat(column[i]), p->from[first + k][j], sums[k][i]);
+    }
     UNROLL for (int k = 0; k < count; k++)
         UNROLL for (int i = 0; i < rows; i++)
             add_to(p->to[first + k] + s->row + at + i, sums[k][i], s->is_first);

@@ -91,8 +91,13 @@ static void probe(march *w) {
 }
 
 static void multiply(const march *w, product *p) {
-    task *rows = w->across ? rows_across : rows_along;
-    share_out(w->call->team, rows, p, (p->size - 1) / DEPTH + 1);
+    fe_team *team = w->call->team;
+    if (!p->parts) {
+        share_out(team, w->across ? rows_across : rows_along, p, squares_in(p->size));
+        return;
+    }
+    share_out(team, multiply_squares, p, squares_in(p->size));
+    share_out(team, add_squares, p, squares_in(p->size));
 }
 
 INLINE void conclude(bool across, const march *w, int64_t index, sums found) {

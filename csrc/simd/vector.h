@@ -87,6 +87,38 @@ INLINE double total(vec x) {
 }
 #endif
 
+/* Swaps lane i of rows[j] with lane j of rows[i]. */
+INLINE void transpose(vec rows[LANES]) {
+#if defined(__AVX512F__)
+    vec pairs[LANES], fours[LANES];
+    UNROLL for (int i = 0; i < 4; i++) {
+        pairs[i] = _mm512_unpacklo_pd(rows[2 * i], rows[2 * i + 1]);
+        pairs[i + 4] = _mm512_unpackhi_pd(rows[2 * i], rows[2 * i + 1]);
+    }
+    UNROLL for (int i = 0; i < 4; i++) {
+        fours[i] = _mm512_shuffle_f64x2(pairs[2 * i], pairs[2 * i + 1], 0x88);
+        fours[i + 4] = _mm512_shuffle_f64x2(pairs[2 * i], pairs[2 * i + 1], 0xdd);
+    }
+    UNROLL for (int i = 0; i < 4; i++) {
+        rows[i] = _mm512_shuffle_f64x2(fours[2 * i], fours[2 * i + 1], 0x88);
+        rows[i + 4] = _mm512_shuffle_f64x2(fours[2 * i], fours[2 * i + 1], 0xdd);
+    }
+#elif defined(__AVX2__)
+    vec pairs[LANES];
+    UNROLL for (int i = 0; i < 2; i++) {
+        pairs[i] = _mm256_unpacklo_pd(rows[2 * i], rows[2 * i + 1]);
+        pairs[i + 2] = _mm256_unpackhi_pd(rows[2 * i], rows[2 * i + 1]);
+    }
+    UNROLL for (int i = 0; i < 2; i++) {
+        rows[i] = _mm256_permute2f128_pd(pairs[2 * i], pairs[2 * i + 1], 0x20);
+        rows[i + 2] = _mm256_permute2f128_pd(pairs[2 * i], pairs[2 * i + 1], 0x31);
+    }
+#else
+    vec top = rows[0], bottom = rows[1];
+    rows[0] = (vec){top[0], bottom[0]}, rows[1] = (vec){top[1], bottom[1]};
+#endif
+}
+
 /* The first `count` lanes, if any. Inlined loops at every use would be most of a kernel's code. */
 #if defined(__AVX512F__)
 INLINE vec load_part(const double *from, int64_t count) {

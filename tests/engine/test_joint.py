@@ -96,7 +96,8 @@ def test_even_chaos_is_the_same_in_a_sweep_and_alone(instruction_set, threads, p
 
 
 @pytest.mark.parametrize(
-    ("size", "block"), [(2, 2), (13, 1), (13, 13), (200, 1), (300, 300), (2100, 40)]
+    ("size", "block"),
+    [(2, 2), (13, 1), (13, 13), (200, 1), (300, 300), (512, 512), (661, 661), (2100, 40)],
 )
 @pytest.mark.parametrize("ema", [0.0, 0.5])
 def test_a_walker_has_the_same_bits_in_any_company(instruction_set, size, block, ema):
