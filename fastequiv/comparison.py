@@ -2,26 +2,28 @@
 
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
+from functools import cached_property
 from typing import Any
 
 import numpy as np
 
-from fastequiv import checks, predictors
+from fastequiv import checks, misses, predictors
 from fastequiv.checks import InputError
-from fastequiv.counts import Steps, decoded, encoded
-from fastequiv.display import Table, Tabular, count, percent
+from fastequiv.counts import Steps, decoded
+from fastequiv.display import Table, count
 from fastequiv.endpoints import ENDPOINTS, Endpoint, Endpoints
 from fastequiv.engine import Batch, RunOptions, answer
+from fastequiv.judged import Judged, judged
 from fastequiv.measure import fractions_for
 from fastequiv.optimizers import Optimizer, OptimizerColumns, check_optimizer
 from fastequiv.predictors import OneProblem, Questions
 from fastequiv.problems import Quadratic
 from fastequiv.progress import shows_progress
-from fastequiv.verdicts import VERDICTS, Bounds, Verdict, trusted
+from fastequiv.verdicts import Bounds, Verdict, trusted
 
 
 @dataclass(frozen=True, repr=False)
-class Comparison(Tabular):
+class Comparison(Judged):
     """What `compare` found.
 
     Attributes:
@@ -64,34 +66,44 @@ class Comparison(Tabular):
         """The other optimizer's steps to the endpoint."""
         return getattr(self.run, self.endpoint)  # type: ignore[no-any-return]
 
+    @cached_property
+    def reason(self) -> str | None:
+        """Why a clock misses, in a sentence; None if both hold, or the cause is not known."""
+        judged = [name for name in ("startup", "steady") if self.verdict.get(name)]
+        missed = [name for name in judged if self.verdict[name] is not Verdict.HOLDS]
+        if not missed:
+            return None
+        if missed == ["steady"] and "startup" in judged:
+            return "The steady clock leaves out the start-up, which counts here."
+        if missed != judged or self.observed is None:
+            return None
+        if any(abs((self.predicted[name] or 0) - self.observed) == 1 for name in missed):
+            return "The run is so short that a clock misses by a single step."
+        pair = self.optimizer, self.reference
+        reasons = [misses.noise_reason(self.problem, one, self.q, self.batch_size) for one in pair]
+        if self.reference.linear_rule and all(map(self._is_over, missed)):
+            reasons.append(misses.adaptive_reason(self.optimizer, self.q, self.observed))
+        if self.reference.linear and self.optimizer.linear:
+            reasons += [misses.oscillation_reason(self.problem, one, self.q) for one in pair]
+        return next(filter(None, reasons), None)
+
     def to_dict(self) -> dict[str, Any]:
         """The result as a dict.
 
         Returns:
-            `q`, `endpoint`, `t0`, `observed`, `predicted`, `error` and `verdict`; the problem and
-            the optimizers as text; and both runs as dicts.
+            `q`, `endpoint`, `t0`, `observed`, `predicted`, `error`, `verdict`, `nearest`, `trust`,
+            `advice` and `reason`; the problem and the optimizers as text; and both runs as dicts.
         """
-        names = ("q", "endpoint", "t0", "observed", "predicted", "error", "verdict")
         return {
             **{name: repr(getattr(self, name)) for name in ("problem", "reference", "optimizer")},
-            **{name: getattr(self, name) for name in names},
+            "q": self.q,
+            "endpoint": self.endpoint,
+            **self._judgement(),
+            "reason": self.reason,
             **{name: getattr(self, name).to_dict() for name in ("reference_run", "run")},
         }
 
     def table(self) -> Table:
-        rows = [
-            ("reference (t0)", count(self.t0), "", ""),
-            ("observed", count(self.observed), "", ""),
-        ]
-        rows += [
-            (
-                f"predicted, {name}",
-                count(steps),
-                percent(self.error[name]),
-                self.verdict[name] or "-",
-            )
-            for name, steps in self.predicted.items()
-        ]
         notes = []
         for who, run in ((self.reference, self.reference_run), (self.optimizer, self.run)):
             if doubt := run.doubt(self.endpoint):
@@ -100,8 +112,9 @@ class Comparison(Tabular):
                 notes.append(f"{who}: {run.message}")
             elif interval := getattr(run, f"{self.endpoint}_interval"):
                 notes.append(f"{who}: 95% interval {count(interval[0])} to {count(interval[1])}.")
+        notes += filter(None, [self.advice, self.reason])
         title = f"{self.optimizer} against {self.reference}, to q = {self.q:g} ({self.endpoint})"
-        return Table(title, ("", "steps", "error", "verdict"), rows, notes)
+        return self._table(title, notes)
 
 
 def choose_endpoint(
@@ -158,7 +171,7 @@ def compare(
         seed: The seed of sampled noise.
 
     Returns:
-        Both runs, and each prediction with its error and verdict.
+        Both runs, each prediction with its error and verdict, and which one to trust.
 
     Raises:
         ValueError: If a value is bad, or a predictor that was named does not apply.
@@ -194,12 +207,8 @@ def compare(
         None if options.batch_size is None else np.array([options.batch_size]),
     )
     predicted = {one.name: decoded(predictors.predict(one, questions)[0]) for one in chosen}
-    errors, codes = bounds.judge(
-        np.array([encoded(steps) for steps in predicted.values()], np.int64),
-        ours[endpoint],
-        trusted(theirs, ours, endpoint),
-    )
-    rows = list(zip(predicted, errors.tolist(), codes.tolist(), strict=True))
+    is_trusted = bool(trusted(theirs, ours, endpoint)[0])
+    errors, verdicts = judged(predicted, decoded(ours[endpoint][0]), bounds, is_trusted)
     return Comparison(
         problem=problem,
         reference=reference,
@@ -209,6 +218,6 @@ def compare(
         reference_run=theirs.row(0, batches[0]),
         run=ours.row(0, batches[1]),
         predicted=predicted,
-        error={name: None if code < 0 else error for name, error, code in rows},
-        verdict={name: None if code < 0 else VERDICTS[code] for name, _, code in rows},
+        error=errors,
+        verdict=verdicts,
     )

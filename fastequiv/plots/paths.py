@@ -10,6 +10,7 @@ from fastequiv import checks
 from fastequiv import plot_style as style
 from fastequiv.checks import Floats, InputError
 from fastequiv.counts import LAST_STEP
+from fastequiv.display import rounded_apart
 from fastequiv.measure import trajectory
 from fastequiv.optimizers import Optimizer
 from fastequiv.problems import Quadratic
@@ -62,8 +63,8 @@ def paths(
     ax, optimum = style.prepared(ax), own.optimum[pair]
     low, high = _window(drawn, optimum, float(np.abs(own.start).max()))
     _draw_contours(ax, _hessian_of(problem, pair) / problem.initial_loss, optimum, low, high)
-    for index, (one, points) in enumerate(zip(members, drawn, strict=True)):
-        look: dict[str, Any] = {"color": style.colour(index), "label": style.plain(one)}
+    for index, (label, points) in enumerate(zip(rounded_apart(members), drawn, strict=True)):
+        look: dict[str, Any] = {"color": style.colour(index), "label": style.plain(label)}
         marker = "." if len(points) <= _MOST_MARKED + 1 else ""
         ax.plot(*points.clip(-1e100, 1e100).T, marker=marker, markersize=4, linewidth=1.1, **look)
     ax.plot(*own.x0[pair], "o", color="black", markerfacecolor="white", label="start")
@@ -71,7 +72,7 @@ def paths(
     ax.set(xlim=(low[0], high[0]), ylim=(low[1], high[1]), aspect="equal")
     ax.set(xlabel=f"x[{pair[0]}]", ylabel=f"x[{pair[1]}]")
     ax.grid(visible=False)
-    ax.legend(frameon=False, fontsize="small", loc="lower left", bbox_to_anchor=(0, 1), ncols=2)
+    style.legend(ax)
     return ax
 
 
@@ -91,7 +92,7 @@ def _hessian_of(problem: Quadratic, pair: Any) -> Floats:
 
 
 def _window(drawn: list[Floats], optimum: Floats, distance: float) -> tuple[Floats, Floats]:
-    """Its corners. Both axes have one scale, so neither side is let get much shorter."""
+    """Its corners. Both axes have one scale, so a side is at least half the other."""
     points = np.vstack([optimum, *drawn])
     points = points[(np.abs(points - optimum) <= _FARTHEST * distance).all(axis=1)]
     middle, sides = (points.min(axis=0) + points.max(axis=0)) / 2, np.ptp(points, axis=0)

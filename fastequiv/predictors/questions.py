@@ -82,6 +82,7 @@ class Questions:
         problems: What it ran on.
         batch_sizes: The examples in its gradients, if they were noisy.
         grad: Instead of problems, one gradient size.
+        grad_norm: With `grad`, the whole gradient's norm, if it is known.
         losses: Instead of problems, the reference's losses from step 0.
         memo: What one predictor leaves for the next.
     """
@@ -96,6 +97,7 @@ class Questions:
     grad: float | None = None
     losses: Floats | None = None
     memo: dict[object, Any] = field(default_factory=dict)
+    grad_norm: float | None = None
 
     def __len__(self) -> int:
         return len(self.t0)

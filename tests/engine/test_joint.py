@@ -339,6 +339,8 @@ def test_a_clipped_clock_is_the_definitions(kind):
 def test_a_clipped_clock_sees_the_whole_norm():
     problem = fe.Quadratic([3, 4], multiplicity=4)
     assert fe.predict_steps(100, fe.SGD(0.1), fe.SGD(0.1, clip_norm=3), problem=problem) == 334
+    logged = {"grad_norm": 10, "parameters": 10**9}
+    assert fe.predict_steps(100, fe.SGD(0.1), fe.SGD(0.1, clip_norm=3), **logged) == 334
     slow, fast = fe.SGD(0.1, clip_norm=3), fe.SGD(0.1, 0.9, clip_norm=3)
     assert fe.predict_steps(100, slow, fast, "steady", problem=problem) == 10
 
@@ -387,6 +389,28 @@ def test_paths_are_the_trajectories():
     ax = fe.plots.paths(problem, [adam, fe.SGD(3)], [50, 5000])
     np.testing.assert_array_equal(ax.lines[0].get_xydata(), fe.trajectory(problem, adam, 50))
     assert np.abs([ax.get_xlim(), ax.get_ylim()]).max() < 10  # though one diverges
+
+
+def test_a_log_says_nothing_of_another_clip_norm():
+    fit = fe.fit_loss_curve(fe.loss_curve(SMALL, fe.SGD(0.1), 2000), fe.SGD(0.1))
+    assert "clip_norm" in fit.predict(fe.SGD(0.2, clip_norm=0.01), q=0.1).refusal
+
+
+def test_a_calm_run_goes_without_a_twin_and_a_restless_one_does_not(monkeypatch):
+    twins, start = [], Walkers.__init__
+
+    def counting(self, batch, questions, count):
+        twins.append(count)
+        start(self, batch, questions, count)
+
+    monkeypatch.setattr(Walkers, "__init__", counting)
+    problem = fe.Quadratic.power_law(100, x0="normal").rotated()
+    calm = fe.steps_to(problem, fe.Adam(1e-3), 0.1)
+    assert twins == [0]
+    fe.steps_to(problem, fe.Adam(0.5), 1e-6)
+    assert twins == [0, 0, 1]
+    on_the_edge = fe.loss_curve(problem, fe.Adam(1e-3), calm.first)[-1]
+    assert fe.steps_to(problem, fe.Adam(1e-3), on_the_edge).first_sensitive
 
 
 def wide_data():

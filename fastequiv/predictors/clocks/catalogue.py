@@ -1,10 +1,9 @@
 """An optimizer's clock: in the form that it declares, or else from the definition."""
 
 from collections.abc import Callable
-from dataclasses import dataclass, replace
 from fractions import Fraction
 from functools import partial
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 
@@ -29,8 +28,7 @@ from fastequiv.predictors.clocks.watched import Settling
 _TWIN = 1 - 2.0**-48  # a factor on the gradient that changes its last few bits
 
 
-@dataclass(frozen=True)
-class Coordinates:
+class Coordinates(NamedTuple):
     """What a clock may depend on, in order of gradient size; None where the user gave nothing.
 
     Attributes:
@@ -52,7 +50,7 @@ class Coordinates:
         if self.gradient is None:
             raise InputError(
                 f"the clock of {optimizer.name} depends on the size of the gradient: "
-                "give grad, or a problem"
+                "give grad_norm and parameters, grad (in one coordinate), or a problem"
             )
         if self.gradient[-1] > self.gradient[0] * (1 + 1e-14):
             return self.gradient
@@ -60,8 +58,7 @@ class Coordinates:
         return np.array([float(f"{self.gradient[0]:.15g}")])
 
 
-@dataclass(frozen=True)
-class Clock:
+class Clock(NamedTuple):
     """`spread(core.at(T))` is U after T steps: one value, or one for each coordinate."""
 
     core: Geometric | Summed | Stepped
@@ -96,7 +93,7 @@ def clock_of(optimizer: Optimizer, where: Callable[[], Coordinates], steady: boo
         return _clipped_clock(optimizer, where(), steady)
     if optimizer.takes_vectors:
         return None if steady else _vector_clock(optimizer, where())
-    return (_steady_clock if steady else _startup_clock)(optimizer, where)
+    return (_steady_clock if steady else startup_clock)(optimizer, where)
 
 
 def _clipped_clock(optimizer: Optimizer, where: Coordinates, steady: bool) -> Clock | None:
@@ -105,15 +102,14 @@ def _clipped_clock(optimizer: Optimizer, where: Coordinates, steady: bool) -> Cl
     norm = where.sizes(optimizer) if where.norm is None else where.norm
     scale = np.minimum(1.0, optimizer.clip_norm / (norm + 1e-6))
     gradient, whole = (None if g is None else g * scale for g in (where.gradient, where.whole))
-    clipped = replace(where, gradient=gradient, whole=whole)
+    clipped = where._replace(gradient=gradient, whole=whole)
     clock = clock_of(optimizer.replace(clip_norm=None), lambda: clipped, steady)
     return clock if clock is None or np.all(scale == 1) else _scaled(clock, scale)
 
 
 def _scaled(clock: Clock, scale: Floats) -> Clock:
     only_multiplies = clock.factor or clock.spread is np.atleast_1d
-    return replace(
-        clock,
+    return clock._replace(
         spread=lambda time: clock.spread(time) * scale,
         factor=(clock.factor, scale.tobytes()) if only_multiplies else None,
         twin=clock.twin and _scaled(clock.twin, scale),
@@ -134,7 +130,7 @@ def _vector_clock(optimizer: Optimizer, where: Coordinates) -> Clock:
     return Clock(Stepped(optimizer, whole), spread, twin=twin)
 
 
-def _startup_clock(optimizer: Optimizer, where: Callable[[], Coordinates]) -> Clock:
+def startup_clock(optimizer: Optimizer, where: Callable[[], Coordinates]) -> Clock:
     form = optimizer.startup_form(optimizer)
     if isinstance(form, AsSGD):
         return _as_sgd(form, optimizer, where, steady=False)

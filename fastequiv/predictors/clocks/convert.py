@@ -2,7 +2,6 @@
 
 import math
 from collections.abc import Callable
-from dataclasses import replace
 from fractions import Fraction
 from functools import cached_property
 
@@ -30,17 +29,20 @@ _DOUBT = 100  # a crossing's margin must be this many times its distance from th
 class Converter:
     """Conversions on one problem, or at one gradient size, or on neither."""
 
-    def __init__(self, problem: Quadratic | None = None, grad: float | None = None) -> None:
-        self.problem, self.grad = problem, grad
+    def __init__(
+        self, problem: Quadratic | None = None, grad: float | None = None, norm: float | None = None
+    ) -> None:
+        self.problem, self.grad, self.norm = problem, grad, norm
 
     @cached_property
     def _excited(self) -> tuple[Coordinates, Floats]:
         """The coordinates that hold some loss, and their shares."""
         if self.problem is None:
-            return Coordinates(None if self.grad is None else np.array([self.grad])), np.ones(1)
+            size = None if self.grad is None else np.array([self.grad])
+            return Coordinates(size, norm=self.norm), np.ones(1)
         problem = self.problem
         shares, gradient = problem.shares, problem.gradient
-        kept, sizes = np.flatnonzero(shares), np.abs(gradient)
+        [kept], sizes = (shares > 0).nonzero(), np.abs(gradient)
         order = kept[np.argsort(sizes[kept])]
         weighted = sizes if problem.multiplicity is None else sizes * problem.multiplicity
         norm = math.sqrt((weighted * sizes).sum())
@@ -64,8 +66,8 @@ class Converter:
         if optimizer.ignores_basis or not (self.problem and self.problem.dense):
             return clock_of(optimizer, lambda: self._excited[0], steady)
         clock = clock_of(optimizer, lambda: self._dense[0], steady)
-        twin = clock and clock.twin and replace(clock.twin, is_dense=True)
-        return clock and replace(clock, is_dense=True, twin=twin)
+        twin = clock and clock.twin and clock.twin._replace(is_dense=True)
+        return clock and clock._replace(is_dense=True, twin=twin)
 
     def convert(
         self, t0: int, reference: Optimizer, optimizer: Optimizer, steady: bool = False
@@ -92,8 +94,7 @@ class Converter:
 
     def _gap(self, t0: int, theirs: Clock, ours: Clock) -> Gap:
         goal = _finite(theirs.at(t0))
-        uniform = theirs.uniform and ours.uniform
-        if uniform:
+        if len(goal) == 1 and ours.uniform:
             level = float(goal[0] - 1e-15 * abs(goal[0]))
             return lambda time: float(ours.spread(time)[0]) - level
         allowance = 1e-12 if theirs.is_dense or ours.is_dense else 1e-14
