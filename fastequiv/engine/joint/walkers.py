@@ -104,7 +104,7 @@ class Walkers:
         if self.batch.options.batch_size:
             each, products = 2 * each, products + 1
         if self._rule:
-            each += 20 + 5 * size if self._rule.rule.vector else 2 + size / 4
+            each += 20 + size * (2 + size**0.5 / 4) if self._rule.rule.vector else 2 + size / 4
         # A few walkers wait for the matrix to arrive, and many for their arithmetic.
         multiplying = products * self.layout.entry_count * (0.008 + 0.0016 * len(self))
         return int(multiplying + each * len(self)) + 1

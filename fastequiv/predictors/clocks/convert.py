@@ -99,7 +99,7 @@ class Converter:
             return lambda time: float(ours.spread(time)[0]) - level
         allowance = 1e-12 if theirs.is_dense or ours.is_dense else 1e-14
         target = self._progress(theirs, goal - allowance * np.abs(goal))
-        return lambda time: self._progress(ours, ours.spread(time)) - target
+        return lambda time: self._progress(ours, ours.spread(time), target) - target
 
     def _twins_agree(self, t0: int, theirs: Clock, ours: Clock, steps: Steps) -> bool:
         """Whether the last bits of the gradient leave the count alone, and not just by luck."""
@@ -157,13 +157,13 @@ class Converter:
         assert where.curvature is not None
         return PredictedLoss.of(where.curvature, shares)
 
-    def _progress(self, clock: Clock, time: Floats) -> float:
+    def _progress(self, clock: Clock, time: Floats, target: float | None = None) -> float:
         if not clock.is_dense or len(time) == 1:
             return float(self._loss.progress(time))
         where, loss = self._dense
         in_place = np.empty(len(time))
         in_place[where.places] = time
-        return loss.progress(in_place)
+        return loss.progress(in_place, target)
 
 
 def _finite(goal: Floats) -> Floats:

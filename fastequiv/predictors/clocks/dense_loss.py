@@ -14,7 +14,8 @@ from fastequiv.problems import Dense, Quadratic
 
 _FEWEST_NODES = 16
 _MOST_VALUES = 1 << 26  # of all the Lanczos vectors
-_TOLERANCE = 1e-11
+_TOLERANCE = 1e-10
+_ROUGHLY = 0.01  # of the distance from a target
 _LONGEST = 1e100  # a time
 
 
@@ -24,12 +25,13 @@ class DenseLoss:
         self.start = np.copysign(np.sqrt(problem.shares), problem.start)
         self._recent: list[_Quadratures] = []
 
-    def progress(self, time: Floats) -> float:
-        """Minus the logarithm of the loss ratio, for a U in each coordinate."""
+    def progress(self, time: Floats, target: float | None) -> float:
+        """Minus the logarithm of the loss ratio, for a U in each coordinate. In a search for a
+        `target`, it is accurate only near that."""
         time = np.nan_to_num(time).clip(-_LONGEST, _LONGEST)
         if not (scale := float(np.abs(time).max())):
             return 0.0
-        return self._quadratures(time / scale).progress(scale)
+        return self._quadratures(time / scale).progress(scale, target)
 
     def _quadratures(self, shape: Floats) -> "_Quadratures":
         """Many clocks keep their shape, and a conversion has two."""
@@ -51,7 +53,7 @@ class _Quadratures:
         self.rules: list[PredictedLoss] = []
         self.is_exact = False
 
-    def progress(self, scale: float) -> float:
+    def progress(self, scale: float, target: float | None) -> float:
         level, before = 0, np.nan
         while True:
             if level == len(self.rules):
@@ -59,7 +61,8 @@ class _Quadratures:
             now = float(self.rules[level].progress(np.array([scale])))
             level += 1
             is_last = self.is_exact and level == len(self.rules)
-            if is_last or abs(now - before) <= _TOLERANCE * abs(now):
+            slack = 0.0 if target is None else _ROUGHLY * abs(now - target)
+            if is_last or abs(now - before) <= max(slack, _TOLERANCE * abs(now)):
                 return now
             before = now
 
