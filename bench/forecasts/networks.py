@@ -7,6 +7,9 @@ Each optimizer's log is taken at the middle batch size, and at its best rate, a 
 a sixteenth. The goals are its losses after 100, 400 and 1,200 steps. Each is asked of every run at
 a constant rate in the same family, SGD or AdamW: at the log's batch size from half its rate to 32
 times, momentum's gain included, and at the other batch sizes from half to twice.
+
+Then runs of 2,000 steps under some schedules predict the last loss of the others, half of which
+are twice as long.
 """
 
 import math
@@ -93,6 +96,24 @@ def report(label: str, asked: list[Question], chosen: Callable[[Question], bool]
     )
 
 
+def across_schedules(logs: list[Log], names: tuple[str, ...]) -> Iterator[tuple[float, bool]]:
+    """From short runs under these schedules, the others' last losses: each one's relative error,
+    and whether its band holds it."""
+
+    def setting(log: Log) -> tuple[str, str, float]:
+        return log.model, log.optimizer.name, log.optimizer.lr
+
+    for _, group in groupby(sorted(logs, key=setting), key=setting):
+        runs = list(group)
+        shortest = min(log.steps for log in runs)
+        known = [log for log in runs if log.steps == shortest and log.schedule in names]
+        fit = fe.fit_runs(fe.LoggedRun(k.eval_losses, k.optimizer, k.eval_steps) for k in known)
+        for log in (log for log in runs if log not in known):
+            steps, true = log.eval_steps[-5:], log.eval_losses[-5:].mean()
+            low, high = (edge.mean() for edge in fit.loss_range(log.optimizer, steps))
+            yield abs(fit.loss_curve(log.optimizer, steps).mean() / true - 1), low <= true <= high
+
+
 def main(folder: str, which: str = "held_out") -> None:
     constant = (log for log in load(folder, which) if log.schedule == "none")
     asked = [
@@ -107,6 +128,13 @@ def main(folder: str, which: str = "held_out") -> None:
     for low, high in ((0, 2.2), (2.2, 9), (9, 33)):
         label = f"all three; the new rate up to {high:.0f} times"
         report(label, asked, lambda one, low=low, high=high: low < one.rise <= high)
+
+    print()
+    print_row("From", "Runs", "Median error of the last loss", "In its band")
+    scheduled = [log for log in load(folder, which) if log.schedule != "none"]
+    for names in (("constant", "cosine_to_0.1", "drop"), ("cosine_to_0.1",), ("constant",)):
+        errors, held = zip(*across_schedules(scheduled, names), strict=True)
+        print_row(", ".join(names), len(errors), f"{np.median(errors):.1%}", share(held))
 
 
 if __name__ == "__main__":

@@ -276,7 +276,7 @@ class Job:
         self.sampled, self.compresses, self.longest_horizon = False, False, 0
         self.sizes: set[int] = set()
         self.side_by_side = True  # no run takes Python work of its own
-        self.is_dense = False  # some run is stepped under a Hessian
+        self.is_dense = False  # some run steps in a dense problem's own basis
         for cell in self._probes(*self.owned["problem"], *RUN_AXES):
             problem, options = self.problem_at(cell), self.options_at("optimizer", cell)
             if len(fractions_for(problem, *self.goal_at(cell))) > 1:

@@ -93,7 +93,7 @@ def clock_of(optimizer: Optimizer, where: Callable[[], Coordinates], steady: boo
         return _clipped_clock(optimizer, where(), steady)
     if optimizer.takes_vectors:
         return None if steady else _vector_clock(optimizer, where())
-    return (_steady_clock if steady else startup_clock)(optimizer, where)
+    return (_steady_clock if steady else _startup_clock)(optimizer, where)
 
 
 def _clipped_clock(optimizer: Optimizer, where: Coordinates, steady: bool) -> Clock | None:
@@ -130,7 +130,7 @@ def _vector_clock(optimizer: Optimizer, where: Coordinates) -> Clock:
     return Clock(Stepped(optimizer, whole), spread, twin=twin)
 
 
-def startup_clock(optimizer: Optimizer, where: Callable[[], Coordinates]) -> Clock:
+def _startup_clock(optimizer: Optimizer, where: Callable[[], Coordinates]) -> Clock:
     form = optimizer.startup_form(optimizer)
     if isinstance(form, AsSGD):
         return _as_sgd(form, optimizer, where, steady=False)

@@ -17,6 +17,7 @@ from fastequiv.predictors.response import stability_edge
 
 LONGEST = 10**15  # steps
 _LONGEST_FUNCTION = 10**6  # steps of a schedule that is a user's function
+_MOST_STEPPED = 10**7
 _SWINGING = 10  # times momentum's memory
 _FARTHEST = 30.0  # times the logs' clock, up to which a count is given
 
@@ -50,7 +51,10 @@ def reference_steps(logs: Explanation, aim: Aim) -> Steps:
     if aim.goal and logs.directions and (reaching := logs.directions.reaching(aim.goal)):
         assert isinstance(prospect.optimizer, SGD)
         weights, t0 = reaching
-        return t0 if len(logs.fitted) == 1 else aim.goal.steps(prospect.optimizer, weights)
+        if prospect.optimizer is logs.directions.reference:
+            return t0
+        if prospect.optimizer.linear:
+            return aim.goal.steps(prospect.optimizer, weights)
     outlook = _outlook_to(prospect, aim.level)
     return outlook.steps_to(outlook.curve, aim.level, aim.endpoint)
 
@@ -61,6 +65,13 @@ def _on_directions(prospect: Prospect, aim: Aim) -> Count | None:
         return None
     assert isinstance(optimizer, SGD)
     weights, t0 = reaching
+    if not optimizer.linear:
+        horizon = int(_outlook_to(prospect, aim.level).course.knots[-1])
+        if horizon > _MOST_STEPPED:
+            return None
+        steps = goal.steps(optimizer, weights, horizon)
+        late = _after_schedule(prospect, steps)
+        return Count(steps, *prospect.margins.around(steps, steps), notes=late)
     steps = goal.steps(optimizer, weights)
     span = goal.span(optimizer, steps, t0)
     notes = []

@@ -16,6 +16,7 @@ from fastequiv.predictors.fit.runs import LoggedRun
 from fastequiv.predictors.fit.smoothing import ROUNDING, scatter
 from fastequiv.predictors.fit.trend import Evidence, Trend, fit_trend
 
+_FEW = 12  # rows
 _AGREEMENT = 2e-3  # of the directions from one log with another log
 
 
@@ -45,7 +46,11 @@ class Explanation:
 
     @cached_property
     def noisy(self) -> bool:
-        return any(scatter(run.losses - self.offset) > ROUNDING for run in self.fitted)
+        """A few rows cannot show that they are free of noise."""
+        return any(
+            len(run.losses) < _FEW or scatter(run.losses - self.offset) > ROUNDING
+            for run in self.fitted
+        )
 
     @cached_property
     def grad(self) -> float | None:

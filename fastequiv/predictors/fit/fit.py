@@ -92,12 +92,12 @@ class Fit(Tabular):
 
     @property
     def problem(self) -> Quadratic:
-        """The fitted problem, for logs of SGD at a constant rate on a quadratic."""
+        """The fitted problem, for logs of SGD on a quadratic."""
         attempt = self.logs.attempt
         if attempt is None or not (self.logs.directions or len(self.runs) == 1):
             raise InputError(
                 self.refusal
-                or "only the log of one run of SGD at a constant rate gives a problem's "
+                or "only the log of one run of SGD gives a problem's "
                 "curvatures; use the fit's loss_curve and predict"
             )
         if attempt.misfit:
@@ -297,6 +297,13 @@ def fit_runs(runs: LoggedRun | Iterable[LoggedRun], *, floor: Floor = 0.0) -> Fi
     check_runs(given)
     if not 1 <= len(given) <= _MOST_RUNS:
         raise InputError(f"runs must hold 1 to {_MOST_RUNS} runs, got {'more' if given else 0}")
+    if (
+        any(run.optimizer.takes_vectors for run in given)
+        and len({r.optimizer.name for r in given}) > 1
+    ):
+        raise InputError(
+            "a vector rule's rate converts to no other's, so fit its runs by themselves"
+        )
     settled = isinstance(floor, str) and floor == "fit"
     offset = 0.0 if settled else checks.number("floor, unless it is 'fit',", floor, FINITE)
     for run in given:

@@ -33,7 +33,8 @@ class Goal:
     def level(self, weights: Floats) -> float:
         return float(self.row @ weights) + self.constant
 
-    def steps(self, optimizer: SGD, weights: Floats) -> Steps:
+    def steps(self, optimizer: SGD, weights: Floats, horizon: int | None = None) -> Steps:
+        """Under a schedule it needs a horizon."""
         used = np.flatnonzero(weights[1:]) + 1
         above_floor, moving = self.level(weights) - weights[0], weights[used].sum()
         if above_floor >= moving:
@@ -41,7 +42,10 @@ class Goal:
         if above_floor <= 1e-200 * moving:
             return NEVER
         problem = Quadratic.from_shares(self.spectrum.curvature[used], weights[used] / moving)
-        run = steps_to(problem, optimizer, above_floor / moving, sustained=self.endpoint != "first")
+        last, sustained = None if optimizer.linear else horizon, self.endpoint != "first"
+        run = steps_to(
+            problem, optimizer, above_floor / moving, max_steps=last, sustained=sustained
+        )
         found: int | None = getattr(run, self.endpoint)
         return NEVER if found is None else found
 

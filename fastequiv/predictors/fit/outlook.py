@@ -15,9 +15,10 @@ from fastequiv.predictors.fit.trend import Trend
 
 _FAR = 0.25  # the error in the clock's logarithm, for each e-fold outside the logs
 _SAME_RUN = 1e-3  # the part of the loss by which two runs with the same settings differ
-_MEASURED_NOISE = 0.1  # the relative error of a noise part that the logs show
+_MEASURED_NOISE = 0.1  # the least relative error of a noise part that the logs show
+_DOUBT_PER_MISFIT = 200.0
 # Noise that they do not show may be this part of the loss: in a long run, and in minibatches' logs.
-_TUNED_NOISE, _HIDDEN_NOISE = 0.08, 0.05
+_TUNED_NOISE, _HIDDEN_NOISE = 0.05, 0.05
 _NOISE_PER_ERROR = 30.0  # otherwise the scatter is the weights' own, and so a sign of their noise
 
 
@@ -58,12 +59,15 @@ class Outlook:
 
     def _edge(self, steps: Floats, side: int, margin: float) -> Floats:
         trend, clock = self.trend, self._clock(steps)
-        outside = self._outside(clock)
+        outside, gap = self._outside(clock), self._heat_gap(steps, clock)
         behind = side * np.hypot(margin, _FAR * outside)
-        loss = trend.loss(clock * np.exp(-behind), trend.noise_part(self.course, steps))
-        scatter = trend.bend.error_at(clock)
-        error = np.hypot(np.hypot(scatter, _SAME_RUN), trend.misfit * outside)
-        error = np.hypot(error, self._noise_error(steps, clock, loss, side))
+        doubt = self._noise_doubt * trend.weights[2:].sum() * np.abs(gap)
+        noise = np.maximum(trend.noise_part(self.course, steps) + side * doubt, 0)
+        loss = trend.loss(clock * np.exp(-behind), noise)
+        error = np.hypot(np.hypot(trend.bend.error_at(clock), _SAME_RUN), trend.misfit * outside)
+        if not trend.evidence.shows_noise:
+            change = np.maximum(side * gap, 0) / (self.course.heat_at(steps) - gap + 0.01)
+            error = np.hypot(error, np.log1p(self._unseen_noise(clock) * change))
         return loss * np.exp(side * error.clip(max=20))  # type: ignore[no-any-return]
 
     def _outside(self, clock: Floats) -> Floats:
@@ -73,20 +77,23 @@ class Outlook:
         covered = -math.log(first + 1e-3)
         return np.maximum(before, np.log(clock + 1e-300)).clip(0) / np.clip(covered, 0.1, 1)  # type: ignore[no-any-return]
 
-    def _noise_error(self, steps: Floats, clock: Floats, loss: Floats, side: int) -> Floats:
-        """As a part of the loss. It grows with how much more or less noise the run makes than the
-        nearest log did at the same clock."""
-        trend = self.trend
-        logged = [np.interp(clock, one.clock, one.heat) for one in trend.logged_courses]
+    def _heat_gap(self, steps: Floats, clock: Floats) -> Floats:
+        """How much more noise the run makes than the nearest log did at the same clock."""
+        logged = [np.interp(clock, one.clock, one.heat) for one in self.trend.logged_courses]
         gaps = self.course.heat_at(steps) - np.array(logged)
-        gap = np.take_along_axis(gaps, np.abs(gaps).argmin(axis=0)[None], axis=0)[0]
-        fitted = trend.weights[2:].sum() * trend.bend.at(clock) / loss
-        if trend.evidence.shows_noise:
-            return _MEASURED_NOISE * fitted * np.abs(gap)  # type: ignore[no-any-return]
-        # The logs may have no noise at all, or as much as their length and their scatter suggest.
-        evidence = trend.evidence
+        return np.take_along_axis(gaps, np.abs(gaps).argmin(axis=0)[None], axis=0)[0]  # type: ignore[no-any-return]
+
+    @property
+    def _noise_doubt(self) -> float:
+        """The relative error of the noise part. Where the power law fits badly, that part may
+        only stand in for the curve's shape."""
+        if not self.trend.evidence.shows_noise:
+            return 0.5
+        return min(_MEASURED_NOISE + _DOUBT_PER_MISFIT * self.trend.misfit, 1.0)
+
+    def _unseen_noise(self, clock: Floats) -> Floats:
+        """As much of the loss as the logs' length and scatter suggest may be noise."""
+        evidence = self.trend.evidence
         sampled = all(log.of_minibatches for log in evidence.logs)
-        shown = _HIDDEN_NOISE if sampled else _NOISE_PER_ERROR * trend.bend.error_at(clock)
-        most = np.hypot(_TUNED_NOISE * evidence.maturity, shown) * evidence.noisy
-        logged_heat = self.course.heat_at(steps) - gap
-        return np.log1p(np.where(side * gap > 0, most / (logged_heat + 0.01), fitted) * np.abs(gap))  # type: ignore[no-any-return]
+        shown = _HIDDEN_NOISE if sampled else _NOISE_PER_ERROR * self.trend.bend.error_at(clock)
+        return np.hypot(_TUNED_NOISE * evidence.maturity, shown) * evidence.noisy

@@ -25,9 +25,11 @@ class Prospect:
     @cached_property
     def directions(self) -> Directions | None:
         """Those of the logs, if they serve this question. They know nothing of noise."""
-        is_linear = isinstance(self.optimizer, SGD) and self.optimizer.linear
-        same_batch = self.batch_size == self.logs.first.batch_size or not self.logs.noisy
-        return self.logs.directions if is_linear and same_batch else None
+        logs, optimizer = self.logs, self.optimizer
+        if not optimizer.linear_rule:
+            return None
+        changes_noise = not optimizer.linear or self.batch_size != logs.first.batch_size
+        return None if logs.noisy and changes_noise else logs.directions
 
     @cached_property
     def refusal(self) -> str | None:
@@ -40,7 +42,14 @@ class Prospect:
         if any(run.optimizer.clip_norm != optimizer.clip_norm for run in logs.fitted):
             return "a log does not show what clipping did, so every run needs the same clip_norm"
         if optimizer.preconditioning:
-            return "a preconditioner needs the curvatures, which only SGD at a constant rate shows"
+            return "a preconditioner needs the curvatures, which only SGD on a quadratic shows"
+        names = {run.optimizer.name for run in logs.fitted}
+        if optimizer.name not in names and (
+            optimizer.takes_vectors or logs.first.optimizer.takes_vectors
+        ):
+            return (
+                f"a vector rule's rate converts to no other's; log a short run of {optimizer.name}"
+            )
         kinds = {is_normalised(run.optimizer, logs.grad) for run in logs.fitted}
         if logs.grad is None and is_normalised(optimizer, None) not in kinds:
             return (
