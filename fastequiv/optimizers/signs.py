@@ -1,5 +1,6 @@
 """Two optimizers that step by the gradient's sign, written as any user's rule is."""
 
+import inspect
 from dataclasses import replace
 from typing import Any
 
@@ -16,11 +17,14 @@ def _clock_ceiling(optimizer: Optimizer, sizes: Floats) -> Floats | None:
     return 1 / (decay * sizes) if decay > 0 and optimizer.largest_rate * decay <= 1 else None
 
 
-def _with_ceiling(definition: Rule) -> Rule:
+def _completed(definition: Rule) -> Rule:
+    """Saved sweeps know a rule by its code, docstring included, so later arguments go here."""
+    function, added = definition.function, "clip_norm: The largest norm of a gradient."
+    function.__doc__ = f"{inspect.getdoc(function)}\n    {added}"
     return replace(definition, clock_ceiling=_clock_ceiling)
 
 
-@_with_ceiling
+@_completed
 @rule
 def SignDescent(x: float, g: float, *, lr: float = 1e-3, weight_decay: float = 0.0) -> Any:
     """A step of fixed length against the gradient, with decoupled weight decay.
@@ -30,12 +34,11 @@ def SignDescent(x: float, g: float, *, lr: float = 1e-3, weight_decay: float = 0
         weight_decay: The part of `x` that a step takes away, per unit of rate.
         schedule: Factors on `lr`; see `Optimizer`.
         ema: The decay of a moving average of the weights; see `Optimizer`.
-        clip_norm: The largest norm of a gradient; see `Optimizer`.
     """
     return -lr * (np.sign(g) + weight_decay * x)
 
 
-@_with_ceiling
+@_completed
 @rule
 def Lion(
     x: float,
@@ -56,7 +59,6 @@ def Lion(
         weight_decay: The part of `x` that a step takes away, per unit of rate.
         schedule: Factors on `lr`; see `Optimizer`.
         ema: The decay of a moving average of the weights; see `Optimizer`.
-        clip_norm: The largest norm of a gradient; see `Optimizer`.
     """
     direction = np.sign(beta1 * m + (1 - beta1) * g)
     return -lr * (direction + weight_decay * x), beta2 * m + (1 - beta2) * g

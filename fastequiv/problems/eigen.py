@@ -120,14 +120,15 @@ def least_squares(features: ArrayLike, targets: ArrayLike) -> tuple[Floats, Floa
             f"y must hold a value for each of X's {len(x):,} rows, got shape {y.shape}"
         )
     data = joined = np.column_stack([x, y]).astype(np.float64, copy=False)
-    keeps_basis = x.shape[1] <= MAX_DENSE
+    keeps_basis, span = x.shape[1] <= MAX_DENSE, None
     with progress.blocking(x.size * min(x.shape) > _SLOW_WORK):
         # Neither a rotation of the rows nor one of the columns changes the problem.
         if x.shape[0] > x.shape[1]:
             joined = np.asarray(np.linalg.qr(joined, mode="r"))
             square = joined[:, :-1]
         elif keeps_basis:
-            square = data[:, :-1]
+            span, upper = np.linalg.qr(joined[:, :-1].T)
+            square = upper.T
         else:
             square = np.transpose(np.linalg.qr(joined[:, :-1].T, mode="r"))
         left, singular, right = np.linalg.svd(square, full_matrices=False)
@@ -138,7 +139,8 @@ def least_squares(features: ArrayLike, targets: ArrayLike) -> tuple[Floats, Floa
     curvature, optimum = singular[kept] ** 2 / len(x), along / singular[kept]
     if not keeps_basis:
         return curvature, optimum, x.shape[1]
-    return curvature, optimum, _in_weights(data, right[kept].T, curvature, optimum)
+    vectors = right[kept].T if span is None else span @ right[kept].T
+    return curvature, optimum, _in_weights(data, vectors, curvature, optimum)
 
 
 def _in_weights(data: Floats, vectors: Floats, curvature: Floats, optimum: Floats) -> Dense:

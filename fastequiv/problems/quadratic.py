@@ -273,12 +273,12 @@ class Quadratic:
         if vectors is None:
             return cls(curvature, point, best)
         size = len(vectors)
-        point, best = np.full(size, point), np.full(size, best)
+        point, best, start = (np.broadcast_to(v, size) for v in (point, best, point - best))
         arrays = _checked(curvature, best @ vectors, None, None)
-        problem = cls._from_start((point - best) @ vectors, arrays, "eigenvectors")
+        problem = cls._from_start(start @ vectors, arrays, "eigenvectors")
         if size > MAX_DENSE:
             return problem._with_dense(size)
-        return problem._with_dense(Dense(point, best, point - best, matrix[None], vectors[None]))
+        return problem._with_dense(Dense(point, best, start, matrix[None], vectors[None]))
 
     @classmethod
     def from_least_squares(cls, X: ArrayLike, y: ArrayLike) -> Self:

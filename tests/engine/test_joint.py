@@ -399,7 +399,7 @@ def test_a_log_says_nothing_of_another_clip_norm():
 def test_a_calm_run_goes_without_a_twin_and_a_restless_one_does_not(monkeypatch):
     twins, start = [], Walkers.__init__
 
-    def counting(self, batch, questions, count):
+    def counting(self, batch, questions, count=0):
         twins.append(count)
         start(self, batch, questions, count)
 
@@ -433,7 +433,7 @@ def wide_data():
         (lambda: fe.steps_to(SMALL, fe.SGD(clip_norm=1), 0.1, method="skip"), "clip_norm"),
         (lambda: fe.loss_floor(SMALL, fe.SGD(clip_norm=1)), "clip_norm"),
         (lambda: fe.kernels.init(fe.SGD(clip_norm=1), [1]), "clip_norm"),
-        (lambda: fe.predict_steps(9, fe.SGD(), fe.SGD(clip_norm=1)), "give grad, or a problem"),
+        (lambda: fe.predict_steps(9, fe.SGD(), fe.SGD(clip_norm=1)), "or a problem"),
         (lambda: fe.equivalent_time(Muon(), 1, grad=1), "whole gradient"),
         (lambda: fe.loss_curve(fe.Quadratic(1, multiplicity=2), Muon(), 1), "no multiplicity"),
     ],
