@@ -2,7 +2,9 @@
 
 Adam on the curvatures `1/j` in a random basis, from a normal start, judged on both endpoints
 through its horizon, with the check for sensitivity. A sweep has 256 rates over a decade, and the
-single run has the highest. The error is that of `first`, against a NumPy loop.
+single run has the highest: 0.003, or in a long run 3 divided by its steps. A sweep at high rates,
+up to 0.1, has runs that need their twins, which double the matrix products. The error is that of
+`first`, against a NumPy loop.
 """
 
 from functools import partial
@@ -15,13 +17,18 @@ from bench.peers import with_optax
 from bench.tools.measuring import Peer
 from bench.workloads import case, first_below
 
-Q, CELLS, DISTANCE = 0.5, 256, 3.0
+Q, CELLS = 0.9, 256
+USUAL_RATE, HIGH_RATE = 0.003, 0.1
 SINGLE_STEPS = {2: 10**6, 10: 10**5, 32: 10**5, 256: 10**4, 1024: 1000, 4096: 200}
-SWEEP_STEPS = {2: 10**5, 10: 10**4, 32: 5000, 256: 1000, 1024: 200, 4096: 50}
+SWEEP_STEPS = {2: 10**5, 10: 10**4, 32: 5000, 256: 1000, 1024: 200, 4096: 30}
 
 
 def problem_of(size):
     return fe.Quadratic.power_law(size, x0="normal").rotated()
+
+
+def usual_rate(steps):
+    return min(USUAL_RATE, 3 / steps)
 
 
 def numpy_first(dense, rates, steps):
@@ -46,7 +53,7 @@ def optax_peer(dense, steps, lr):
 @pytest.mark.parametrize("size", [case(size, quick=size == 32) for size in SINGLE_STEPS])
 def test_one_run(measure, size):
     problem, steps = problem_of(size), SINGLE_STEPS[size]
-    lr = DISTANCE / steps
+    lr = usual_rate(steps)
     measure(
         f"One run, {size:,} coordinates, {steps:,} steps",
         partial(fe.steps_to, problem, fe.Adam(lr), Q, max_steps=steps),
@@ -56,12 +63,16 @@ def test_one_run(measure, size):
     )
 
 
-@pytest.mark.parametrize("size", [case(size, quick=size == 10) for size in SWEEP_STEPS])
-def test_sweep(measure, size):
+@pytest.mark.parametrize(
+    ("size", "is_high"),
+    [*(case(size, False, quick=size == 10) for size in SWEEP_STEPS), (1024, True)],
+)
+def test_sweep(measure, size, is_high):
     problem, steps = problem_of(size), SWEEP_STEPS[size]
-    rates = np.geomspace(0.1, 1, CELLS) * DISTANCE / steps
+    rates = np.geomspace(0.1, 1, CELLS) * (HIGH_RATE if is_high else usual_rate(steps))
+    remark = ", high rates" if is_high else ""
     measure(
-        f"A sweep of {CELLS} cells, {size:,} coordinates, {steps:,} steps",
+        f"A sweep of {CELLS} cells, {size:,} coordinates, {steps:,} steps{remark}",
         partial(fe.sweep, problem, fe.Adam(), Q, over={"lr": rates}, max_steps=steps),
         answer=lambda table: table["first"].fillna(-1),
         expected=numpy_first(problem.dense, rates, steps),

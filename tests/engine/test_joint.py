@@ -405,11 +405,10 @@ def test_a_calm_run_goes_without_a_twin_and_a_restless_one_does_not(monkeypatch)
 
     monkeypatch.setattr(Walkers, "__init__", counting)
     problem = fe.Quadratic.power_law(100, x0="normal").rotated()
-    calm = fe.steps_to(problem, fe.Adam(1e-3), 0.1)
-    assert twins == [0]
-    fe.steps_to(problem, fe.Adam(0.5), 1e-6)
-    assert twins == [0, 0, 1]
-    on_the_edge = fe.loss_curve(problem, fe.Adam(1e-3), calm.first)[-1]
+    table = fe.sweep(problem, fe.Adam(), 0.1, over={"lr": [1e-3, 2e-3, 5.0]})
+    assert twins == [0, 1]
+    on_the_edge = fe.loss_curve(problem, fe.Adam(1e-3), int(table["first"][0]))[-1]
+    assert fe.sweep(problem, fe.Adam(), on_the_edge, over={"lr": [1e-3, 1]})["sensitive"][0]
     assert fe.steps_to(problem, fe.Adam(1e-3), on_the_edge).first_sensitive
 
 

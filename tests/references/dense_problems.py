@@ -9,6 +9,7 @@ from collections import Counter
 import numpy as np
 
 import fastequiv as fe
+from fastequiv import engine
 
 import chaotic_problems
 
@@ -90,6 +91,14 @@ class Runs(chaotic_problems.Runs):
         self.x = self.x - self.lr * factors[:, None] * self.m
 
 
+def among_others(problem, optimizer, q, horizon):
+    """A batch tries a run without its twin first."""
+    rates = {"lr": optimizer.lr * np.array([1, 0.5])}
+    problems, options = engine.problem_batch_for(problem, optimizer), engine.RunOptions(horizon)
+    batch = engine.Batch(problems, optimizer, options, np.full(2, q), settings=rates)
+    return engine.answer(batch).row(0, batch)
+
+
 def trial(seed, kind, count, longest):
     """The unmarked endpoints that are not the references', and a tally of all endpoints."""
     rng = np.random.default_rng([seed, KINDS.index(kind)])
@@ -102,6 +111,8 @@ def trial(seed, kind, count, longest):
     wrong, tally = [], Counter()
     for index, (problem, optimizer, q, horizon) in enumerate(questions):
         result = fe.steps_to(problem, optimizer, q, max_steps=horizon)
+        if among_others(problem, optimizer, q, horizon) != result:
+            wrong.append(f"{seed} {index} {optimizer}: a batch gives another answer")
         for place, name in enumerate(("first", "sustained")):
             found, expected = getattr(result, name) or 0, (wide[place][index], plain[place][index])
             is_marked = getattr(result, f"{name}_sensitive")

@@ -15,8 +15,8 @@ from fastequiv.engine.outcomes import Outcomes, judged
 from fastequiv.engine.stepping import frozen_from
 from fastequiv.grouping import alike, distinct
 
-LEAST_CALM = 5  # coordinates; with fewer, a twin costs little beside the chance of a second start
-
+_LEAST_CALM = 5  # coordinates; with fewer, a twin costs little beside the chance of a second start
+_PARTED = 1e-6  # a relative gap to its twin that no calm run has
 _LANES = 8
 _MOST_RUNS = 64  # of a task: enough to hide the reading of a Hessian
 _CACHEFUL, _DENSE_CACHEFUL = 1 << 13, 1 << 18  # coordinates of a task's runs
@@ -25,20 +25,37 @@ _FEWEST_FACTORS, _MOST_FACTORS = 256, 1 << 15
 
 
 def answer(batch: Batch) -> Outcomes:
-    """Runs go without twins at first. A question whose run does not stay calm begins again."""
+    """A question is answered by its run alone if that stays calm, and otherwise with a twin."""
+    has_room = batch.is_one_run and batch.problems.dense is not None
+    return judged((_twin_first if has_room else _calm_first)(batch), batch, "step")
+
+
+def _calm_first(batch: Batch) -> Records:
     crossings, needs_twin = no_crossings(len(batch)), ~_may_be_calm(batch)
     if len(hopeful := np.flatnonzero(~needs_twin)):
         crossings[hopeful] = _watch(batch[hopeful], expects_calm=True)
     if len(rest := np.flatnonzero(needs_twin | (crossings["first_doubt"] >= 0))):
         crossings[rest] = _watch(batch[rest], expects_calm=False)
-    return judged(crossings, batch, "step")
+    return crossings
+
+
+def _twin_first(batch: Batch) -> Records:
+    """The same answers. A lone run mostly waits for its Hessian, so its twin costs little."""
+    crossings = _watch(batch, expects_calm=False)
+    could_be_cleared = (crossings["first_doubt"] >= 0) & (crossings["spread"] < _PARTED)
+    if could_be_cleared.any() and _may_be_calm(batch).all():
+        chosen = np.flatnonzero(could_be_cleared)
+        calm = _watch(batch[chosen], expects_calm=True)
+        is_clear = calm["first_doubt"] < 0
+        crossings[chosen[is_clear]] = calm[is_clear]
+    return crossings
 
 
 def _may_be_calm(batch: Batch) -> NDArray[np.bool_]:
     """A divisor that forgets about as fast as the momentum does can feed a swing that is too small
     to show in the loss."""
     optimizer = batch.optimizer
-    if optimizer.rule is None or layout_of(batch.problems).size < LEAST_CALM:
+    if optimizer.rule is None or layout_of(batch.problems).size < _LEAST_CALM:
         return np.zeros(len(batch), np.bool_)
     settings = optimizer.settings | dict(batch.settings)
     momentum = settings.get("beta1", settings.get("momentum", 0.0))
