@@ -128,6 +128,7 @@ def predict_steps(
     checks.choice("method", method, PREDICTORS)
     grad = gradient_size(grad, grad_norm, parameters)
     questions = question(t0, reference, optimizer, q, problem, grad, losses, endpoint)
+    questions.grad_norm = grad_norm
     return predictions(questions, method)[method]
 
 

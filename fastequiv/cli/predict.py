@@ -55,6 +55,7 @@ def predict(
     size = gradient_size(grad, norm, parameters)
     quadratic = described_problem(**problem) if problem else None
     asked = prediction.question(t0, logged, optimizer, q, quadratic, size, None, endpoint)
+    asked.grad_norm = norm
     with output.showing_steps():
         predicted = prediction.predictions(asked, methods or None)
     if as_json:

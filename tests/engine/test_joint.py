@@ -96,7 +96,8 @@ def test_even_chaos_is_the_same_in_a_sweep_and_alone(instruction_set, threads, p
 
 
 @pytest.mark.parametrize(
-    ("size", "block"), [(2, 2), (13, 1), (13, 13), (200, 1), (300, 300), (2100, 40)]
+    ("size", "block"),
+    [(2, 2), (13, 1), (13, 13), (200, 1), (300, 300), (512, 512), (661, 661), (2100, 40)],
 )
 @pytest.mark.parametrize("ema", [0.0, 0.5])
 def test_a_walker_has_the_same_bits_in_any_company(instruction_set, size, block, ema):
@@ -338,6 +339,8 @@ def test_a_clipped_clock_is_the_definitions(kind):
 def test_a_clipped_clock_sees_the_whole_norm():
     problem = fe.Quadratic([3, 4], multiplicity=4)
     assert fe.predict_steps(100, fe.SGD(0.1), fe.SGD(0.1, clip_norm=3), problem=problem) == 334
+    logged = {"grad_norm": 10, "parameters": 10**9}
+    assert fe.predict_steps(100, fe.SGD(0.1), fe.SGD(0.1, clip_norm=3), **logged) == 334
     slow, fast = fe.SGD(0.1, clip_norm=3), fe.SGD(0.1, 0.9, clip_norm=3)
     assert fe.predict_steps(100, slow, fast, "steady", problem=problem) == 10
 
@@ -388,6 +391,27 @@ def test_paths_are_the_trajectories():
     assert np.abs([ax.get_xlim(), ax.get_ylim()]).max() < 10  # though one diverges
 
 
+def test_a_log_says_nothing_of_another_clip_norm():
+    fit = fe.fit_loss_curve(fe.loss_curve(SMALL, fe.SGD(0.1), 2000), fe.SGD(0.1))
+    assert "clip_norm" in fit.predict(fe.SGD(0.2, clip_norm=0.01), q=0.1).refusal
+
+
+def test_a_calm_run_goes_without_a_twin_and_a_restless_one_does_not(monkeypatch):
+    twins, start = [], Walkers.__init__
+
+    def counting(self, batch, questions, count=0):
+        twins.append(count)
+        start(self, batch, questions, count)
+
+    monkeypatch.setattr(Walkers, "__init__", counting)
+    problem = fe.Quadratic.power_law(100, x0="normal").rotated()
+    table = fe.sweep(problem, fe.Adam(), 0.1, over={"lr": [1e-3, 2e-3, 5.0]})
+    assert twins == [0, 1]
+    on_the_edge = fe.loss_curve(problem, fe.Adam(1e-3), int(table["first"][0]))[-1]
+    assert fe.sweep(problem, fe.Adam(), on_the_edge, over={"lr": [1e-3, 1]})["sensitive"][0]
+    assert fe.steps_to(problem, fe.Adam(1e-3), on_the_edge).first_sensitive
+
+
 def wide_data():
     return fe.Quadratic.from_least_squares(np.arange(8194.0).reshape(2, 4097) % 7, [1, 2])
 
@@ -408,7 +432,7 @@ def wide_data():
         (lambda: fe.steps_to(SMALL, fe.SGD(clip_norm=1), 0.1, method="skip"), "clip_norm"),
         (lambda: fe.loss_floor(SMALL, fe.SGD(clip_norm=1)), "clip_norm"),
         (lambda: fe.kernels.init(fe.SGD(clip_norm=1), [1]), "clip_norm"),
-        (lambda: fe.predict_steps(9, fe.SGD(), fe.SGD(clip_norm=1)), "give grad, or a problem"),
+        (lambda: fe.predict_steps(9, fe.SGD(), fe.SGD(clip_norm=1)), "or a problem"),
         (lambda: fe.equivalent_time(Muon(), 1, grad=1), "whole gradient"),
         (lambda: fe.loss_curve(fe.Quadratic(1, multiplicity=2), Muon(), 1), "no multiplicity"),
     ],

@@ -38,7 +38,8 @@ class ClockPredictor(Predictor):
         for places, problem in questions.by_problem():
             converter = questions.memo.get(Converter)
             if converter is None or converter.problem is not problem:
-                converter = questions.memo[Converter] = Converter(problem, questions.grad)
+                converter = Converter(problem, questions.grad, questions.grad_norm)
+                questions.memo[Converter] = converter
             known: dict[tuple[float, ...], Steps | None] = {}
             for place in places:
                 key = (t0[place], *[column[place] for column in columns])
