@@ -5,6 +5,7 @@ from pathlib import Path
 import numpy as np
 
 import fastequiv as fe
+from fastequiv import plot_style as style
 from fastequiv.study import batch
 
 FOLDER = Path(__file__).parent
@@ -28,6 +29,24 @@ def batch_sizes() -> None:
     ax.figure.savefig(FOLDER / "batch-size.png", dpi=DPI)
 
 
+def forecast() -> None:
+    """The logs are those of `transformer_markov` in bench/networks/."""
+    adamw = fe.AdamW(lr=0.0064, weight_decay=0.1)
+    *short, real = (
+        fe.LoggedRun(fe.read_loss_log(FOLDER / "runs" / f"{name}.csv"), adamw, name=name)
+        for name in ("constant", "cosine", "cooldown", "long")
+    )
+    fit = fe.fit_runs(short)
+    longer = adamw.replace(schedule=fe.schedules.cosine(4000, warmup=50, final=0.1))
+    ax = fe.plots.fitted_curve(fit, fit.predict(longer, target=2.39))
+    late = real.steps > 2000
+    ax.plot(real.steps[late], real.losses[late], "k.", ms=2, label="the real run, not fitted")
+    style.legend(ax, [style.band_key("the forecast's range")])
+    ax.figure.set_size_inches(6.4, 5.4)
+    ax.figure.savefig(FOLDER / "forecast.png", dpi=DPI)
+
+
 if __name__ == "__main__":
+    forecast()
     validity_map()
     batch_sizes()

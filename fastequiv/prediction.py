@@ -126,9 +126,8 @@ def predict_steps(
     44
     """
     checks.choice("method", method, PREDICTORS)
-    grad = gradient_size(grad, grad_norm, parameters)
-    questions = question(t0, reference, optimizer, q, problem, grad, losses, endpoint)
-    questions.grad_norm = grad_norm
+    gradient = grad, grad_norm, parameters
+    questions = question(t0, reference, optimizer, q, problem, gradient, losses, endpoint)
     return predictions(questions, method)[method]
 
 
@@ -138,7 +137,7 @@ def question(
     optimizer: Optimizer,
     q: float | None,
     problem: Quadratic | None,
-    grad: float | None,
+    gradient: tuple[float | None, float | None, int | None],
     losses: ArrayLike | None,
     endpoint: Endpoint,
 ) -> Questions:
@@ -153,6 +152,7 @@ def question(
     if q is not None:
         asked.q = np.array([checks.number("q", q, FRACTION)])
         check_reachable(asked.q, 1.0)
+    grad, asked.grad_norm = gradient_size(*gradient), gradient[1]
     if problem is not None:
         checks.instance("problem", problem, Quadratic, "fastequiv.Quadratic([0.001, 0.5])")
         if grad is not None:

@@ -5,6 +5,7 @@ import importlib
 import os
 import pkgutil
 import re
+import shutil
 import subprocess
 import sys
 from pathlib import Path
@@ -24,6 +25,7 @@ def test_page(page, tmp_path, monkeypatch):
     text = page.read_text(encoding="utf-8")
     if "import torch" in text:
         pytest.importorskip("torch")
+    shutil.copytree(ROOT / "docs" / "runs", tmp_path / "docs" / "runs")
     monkeypatch.chdir(tmp_path)
     monkeypatch.setenv("PATH", f"{Path(sys.executable).parent}{os.pathsep}{os.environ['PATH']}")
     assert not doctest.testfile(str(page), False, optionflags=FLAGS, encoding="utf-8").failed

@@ -7,7 +7,6 @@ from fastequiv.cli import options, output
 from fastequiv.display import Table, count
 from fastequiv.endpoints import Endpoint
 from fastequiv.optimizers import Optimizer
-from fastequiv.predictors.gradient import gradient_size
 from fastequiv.readers.descriptions import described_problem
 
 
@@ -52,10 +51,10 @@ def predict(
     """
     logged = options.built_reference(optimizer, **reference)
     norm = problem.pop("grad_norm") if problem.keys() == {"grad_norm"} else None
-    size = gradient_size(grad, norm, parameters)
+    gradient = grad, norm, parameters
     quadratic = described_problem(**problem) if problem else None
-    asked = prediction.question(t0, logged, optimizer, q, quadratic, size, None, endpoint)
-    asked.grad_norm = norm
+    asked = prediction.question(t0, logged, optimizer, q, quadratic, gradient, None, endpoint)
+    size = asked.grad
     with output.showing_steps():
         predicted = prediction.predictions(asked, methods or None)
     if as_json:

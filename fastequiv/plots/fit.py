@@ -97,7 +97,8 @@ def _last_step(fit: Fit, forecast: Forecast) -> float:
     counts = [n for n in (forecast.steps, forecast.low, forecast.high) if n and n < np.inf]
     last = 1.3 * min(max(counts), 3 * counts[0]) if counts else fit.runs[0].end
     schedule = forecast.optimizer.rate_schedule
-    return max(last, (schedule and schedule.end) or 0, 2)
+    end = (schedule and schedule.end) or 0
+    return end if end >= (forecast.steps or 0) > 0 else max(last, end, 2)
 
 
 def _is_open(fit: Fit, forecast: Forecast) -> bool:

@@ -9,6 +9,7 @@ from dataclasses import dataclass
 import numpy as np
 
 from fastequiv.checks import Floats
+from fastequiv.predictors.fit.evidence import Evidence
 from fastequiv.predictors.fit.smoothing import cells_of, means
 
 _NARROWEST = 0.1  # a cell, in the clock's logarithm
@@ -31,16 +32,17 @@ class Bend:
         return np.interp(np.log(clock + self.shift), self.places, self.error)
 
 
-def bend_of(
-    clock: Floats, loss: Floats, rows: Floats, model: Floats, noise: Floats, scatter: float
-) -> Bend:
-    """From each point's clock, loss and rows, and the model's loss and noise part there."""
+def bend_of(evidence: Evidence, clock: Floats, model: Floats, noise: Floats) -> Bend:
+    """From the model's clock, loss and noise part at each point of the logs."""
+    loss, rows = evidence.joined("loss"), evidence.joined("rows")
     shift = float(clock[clock > 0].min(initial=1.0))
     place, model = np.log(clock + shift), model + 1e-100
-    cells = cells_of(place, loss - noise, rows, scatter, _NARROWEST)
+    cells = cells_of(place, loss - noise, rows, evidence.scatter, _NARROWEST)
     ratio = (means(cells, loss, rows) / means(cells, model, rows)).clip(1e-16, 1e16)
-    variance = means(cells, _variances((loss / model).clip(-1e16, 1e16)), rows) / np.bincount(cells)
-    error = (np.sqrt(variance) / ratio).clip(max=1.0)
+    ends = np.cumsum([len(log.loss) for log in evidence.logs])[:-1]
+    by_log = np.split((loss / model).clip(-1e16, 1e16), ends)
+    variance = means(cells, np.concatenate([_variances(one) for one in by_log]), rows)
+    error = (np.sqrt(variance / np.bincount(cells)) / ratio).clip(max=1.0)
     return Bend(shift, means(cells, place, rows), np.log(ratio), error)
 
 

@@ -16,7 +16,8 @@ from fastequiv.predictors.fit.trend import Trend
 _FAR = 0.25  # the error in the clock's logarithm, for each e-fold outside the logs
 _SAME_RUN = 1e-3  # the part of the loss by which two runs with the same settings differ
 _MEASURED_NOISE = 0.1  # the least relative error of a noise part that the logs show
-_DOUBT_PER_MISFIT, _FALLS_PER_MISFIT = 200.0, 600.0
+_DOUBT_PER_MISFIT, _FALLS_PER_MISFIT = 200.0, 1000.0
+_FADING = 3.0
 _COLD = 0.1  # a heat below which cooling gains little more
 # Noise that they do not show may be this part of the loss: in a long run, and in minibatches' logs.
 _TUNED_NOISE, _HIDDEN_NOISE = 0.03, 0.05
@@ -77,13 +78,13 @@ class Outlook:
         return np.maximum(before, np.log(clock + 1e-300)).clip(0) / np.clip(covered, 0.1, 1)  # type: ignore[no-any-return]
 
     def _heat_gap(self, steps: Floats, clock: Floats) -> Floats:
-        """How far the run's heat is from the logs' at the same clock, the nearest counting most.
-        A log counts less and less once it has ended."""
-        heat, gaps = self.course.heat_at(steps), []
+        """How far the run's heat is from the logs' at the same clock. One that has ended fades."""
+        heat, gaps, weights = self.course.heat_at(steps), [], []
         for log, course in zip(self.trend.evidence.logs, self.trend.logged_courses, strict=True):
             overshoot = np.maximum(clock.clip(max=1) - course.clock_at(log.step[-1:]), 0)
-            gaps.append(np.abs(heat - np.interp(clock, course.clock, course.heat)) + 4 * overshoot)
-        return (np.min(gaps, axis=0) + np.mean(gaps, axis=0)) / 2  # type: ignore[no-any-return]
+            gaps.append(np.abs(heat - np.interp(clock, course.clock, course.heat)))
+            weights.append(np.exp(-_FADING * overshoot))
+        return np.average(gaps, axis=0, weights=weights)  # type: ignore[no-any-return]
 
     @property
     def _noise_doubt(self) -> float:
@@ -91,13 +92,14 @@ class Outlook:
         only stand in for the curve's shape."""
         if not self.trend.evidence.shows_noise:
             return 0.5
-        return min(_MEASURED_NOISE + _DOUBT_PER_MISFIT * self.trend.misfit, 1.0)
+        doubt = min(_MEASURED_NOISE + _DOUBT_PER_MISFIT * self.trend.misfit, 1.0)
+        return doubt / len(self.trend.evidence.logs)
 
     def _error_from_heat(self, steps: Floats, clock: Floats, gap: Floats, side: int) -> Floats:
         """In the loss's logarithm: what another rate may do that the model does not foresee."""
         evidence = self.trend.evidence
         if evidence.shows_noise:
-            doubt = min(_FALLS_PER_MISFIT * self.trend.misfit, 2.0) / len(evidence.logs)
+            doubt = min(_FALLS_PER_MISFIT * self.trend.misfit, 2.0) / len(evidence.logs) ** 2
             return doubt * max(evidence.steepness, 0) * gap
         # As much of the loss may be noise as the logs' length and scatter suggest.
         from_scatter = _NOISE_PER_ERROR * self.trend.bend.error_at(clock)

@@ -124,8 +124,6 @@ def recurrence(keep: Floats, add: Floats, start: float = 0.0) -> Floats:
 
 def _clock(optimizer: Optimizer, steps: Integers, size: float) -> Floats:
     """A clock's gradient is constant, so decay would turn it back and clipping always bind."""
-    if optimizer.takes_vectors:
-        raise InputError(f"{optimizer.name} takes whole vectors, which a loss log does not show")
     settings = optimizer.settings
     if optimizer.takes_vectors:  # it has no clock without a problem; its rate sets its pace
         optimizer = Adam(settings["lr"], schedule=optimizer.schedule)

@@ -39,8 +39,9 @@ class Prospect:
             return "the loss does not fall; log a run at a lower rate, or a longer one"
         if self.directions:
             return None
-        if any(run.optimizer.clip_norm != optimizer.clip_norm for run in logs.fitted):
-            return "a log does not show what clipping did, so every run needs the same clip_norm"
+        clips = {run.optimizer.clip_norm for run in logs.fitted}
+        if isinstance(optimizer, SGD) and optimizer.clip_norm not in clips:
+            return "a log does not show what clipping does to SGD; add a run with this clip_norm"
         if optimizer.preconditioning:
             return "a preconditioner needs the curvatures, which only SGD on a quadratic shows"
         names = {run.optimizer.name for run in logs.fitted}

@@ -8,10 +8,9 @@ import numpy as np
 from fastequiv import threads
 from fastequiv.checks import Floats
 from fastequiv.predictors.fit.bend import Bend, bend_of
+from fastequiv.predictors.fit.evidence import Evidence
 from fastequiv.predictors.fit.model import RELAXATIONS, Course, Shape, course_of
 from fastequiv.predictors.fit.pace import Pace
-from fastequiv.predictors.fit.points import Points
-from fastequiv.predictors.fit.smoothing import scatter
 
 # What the logs leave open is taken from these. A shape's prior is normal.
 _USUAL = Shape(np.log(0.5), 0.0, 0.8, np.log(0.02**2), 0.25, 0.0)
@@ -20,73 +19,13 @@ _LOWEST = Shape(-4.0, 1e-9, 0.3, -60.0, -0.5, -300.0)
 _HIGHEST = Shape(3.0, 30.0, 1.5, 60.0, 1.0, 300.0)
 _SCALE = Shape(1.0, 0.05, 0.3, 1.0, 0.3, 1.0)  # a change that matters, for the search
 _NOISE_PER_SCATTER = 3.0
-_LONG_RUN = 20_000  # steps
 _TUNED_NOISE, _TUNED_ANGLE = 0.055, 0.01  # a part of the loss, where a step turns by that angle
 _LEAST_STEEPNESS = 0.03
 _UNSEEN = 30.0  # how much firmer the prior on noise is if all the logs have one rate
-_ONE_RATE = 1.3
 
 _LEAST_MISFIT = 3e-4  # by which two runs with the same settings differ
 _INDEPENDENT = 5  # errors of the model in a log, since they change slowly
 _STRETCHES = 20  # of a log, over each of which scatter averages out
-
-
-@dataclass(frozen=True)
-class Evidence:
-    """The logs side by side, in the units that the model uses."""
-
-    logs: tuple[Points, ...]
-    noisy: bool
-
-    def joined(self, name: str) -> Floats:
-        return np.concatenate([getattr(log, name) for log in self.logs])
-
-    def batch(self, batch_size: float | None) -> float:
-        first = self.logs[0].run.batch_size
-        return batch_size / first if batch_size and first else 1.0
-
-    @cached_property
-    def length(self) -> float:
-        return max(float(self.joined("step").max()), 1.0)
-
-    @cached_property
-    def weights(self) -> Floats:
-        """They sum to 1. Late steps count most, since a power law only holds late."""
-        weights = self.joined("width") * (self.joined("step") + 1) ** 2
-        return weights / weights.sum()  # type: ignore[no-any-return]
-
-    @cached_property
-    def steepness(self) -> float:
-        """How fast the loss still falls at the end, on logarithmic axes."""
-        log = max(self.logs, key=lambda one: one.step[-1] - one.step[0])
-        before, after = np.interp(log.step[-1] * np.array([0.5, 0.95]), log.step, log.level)
-        return float(np.log(before / after) / np.log(0.95 / 0.5))
-
-    @cached_property
-    def scatter(self) -> float:
-        return max(scatter(log.run.losses) for log in self.logs)
-
-    @property
-    def of_minibatches(self) -> bool:
-        return any(log.run.of_minibatches for log in self.logs)
-
-    @property
-    def maturity(self) -> float:
-        """From 0 to 1. A long run is mostly a large network at a tuned rate, where noise rules."""
-        return min(self.length / _LONG_RUN, 1.0)
-
-    @cached_property
-    def shows_noise(self) -> bool:
-        """Noise shows only in how the loss answers to another rate or batch size."""
-        if not self.noisy and len(self.logs) == 1:
-            return False
-        rates = []
-        for log in self.logs:
-            late = log.step[log.step >= log.step[-1] / 5]
-            rate = np.interp(late, log.pace.knots[1:], log.pace.moves / log.pace.lengths)
-            rates.append(rate / self.batch(log.run.batch_size))
-        joined = np.concatenate(rates)
-        return bool(joined.max() > _ONE_RATE * joined.min())
 
 
 @dataclass(frozen=True)
@@ -118,8 +57,7 @@ class Trend:
 
     @cached_property
     def bend(self) -> Bend:
-        loss, rows = self.evidence.joined("loss"), self.evidence.joined("rows")
-        return bend_of(self.clock, loss, rows, self.curve, self.noise, self.evidence.scatter)
+        return bend_of(self.evidence, self.clock, self.curve, self.noise)
 
     @property
     def residual(self) -> float:

@@ -1,0 +1,69 @@
+"""Some logs side by side, and what they show before any model is fitted."""
+
+from dataclasses import dataclass
+from functools import cached_property
+
+import numpy as np
+
+from fastequiv.checks import Floats
+from fastequiv.predictors.fit.points import Points
+from fastequiv.predictors.fit.smoothing import scatter
+
+_LONG_RUN = 20_000  # steps
+_ONE_RATE = 1.3  # the ratio up to which rates count as the same
+
+
+@dataclass(frozen=True)
+class Evidence:
+    logs: tuple[Points, ...]
+    noisy: bool
+
+    def joined(self, name: str) -> Floats:
+        return np.concatenate([getattr(log, name) for log in self.logs])
+
+    def batch(self, batch_size: float | None) -> float:
+        first = self.logs[0].run.batch_size
+        return batch_size / first if batch_size and first else 1.0
+
+    @cached_property
+    def length(self) -> float:
+        return max(float(self.joined("step").max()), 1.0)
+
+    @cached_property
+    def weights(self) -> Floats:
+        """They sum to 1. Late steps count most, since a power law only holds late."""
+        weights = self.joined("width") * (self.joined("step") + 1) ** 2
+        return weights / weights.sum()  # type: ignore[no-any-return]
+
+    @cached_property
+    def steepness(self) -> float:
+        """How fast the loss still falls at the end, on logarithmic axes."""
+        log = max(self.logs, key=lambda one: one.step[-1] - one.step[0])
+        before, after = np.interp(log.step[-1] * np.array([0.5, 0.95]), log.step, log.level)
+        return float(np.log(before / after) / np.log(0.95 / 0.5))
+
+    @cached_property
+    def scatter(self) -> float:
+        return max(scatter(log.run.losses) for log in self.logs)
+
+    @property
+    def of_minibatches(self) -> bool:
+        return any(log.run.of_minibatches for log in self.logs)
+
+    @property
+    def maturity(self) -> float:
+        """From 0 to 1. A long run is mostly a large network at a tuned rate, where noise rules."""
+        return min(self.length / _LONG_RUN, 1.0)
+
+    @cached_property
+    def shows_noise(self) -> bool:
+        """Noise shows only in how the loss answers to another rate or batch size."""
+        if not self.noisy and len(self.logs) == 1:
+            return False
+        rates = []
+        for log in self.logs:
+            late = log.step[log.step >= log.step[-1] / 5]
+            rate = np.interp(late, log.pace.knots[1:], log.pace.moves / log.pace.lengths)
+            rates.append(rate / self.batch(log.run.batch_size))
+        joined = np.concatenate(rates)
+        return bool(joined.max() > _ONE_RATE * joined.min())
