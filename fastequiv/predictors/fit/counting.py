@@ -34,7 +34,7 @@ def counted(prospect: Prospect, aim: Aim) -> Count | None:
     found = _on_directions(prospect, aim)
     if found is None:
         found = _on_trend(prospect, aim)
-    elif prospect.logs.noisy:
+    elif prospect.logs.noisy and prospect.danger is None:  # more noise only delays a run
         found = _with_noise(found, _on_trend(prospect, aim))
     if found is None or prospect.danger is None:
         return found

@@ -49,7 +49,7 @@ class Explanation:
     def noisy(self) -> bool:
         """A few rows cannot show that they are free of noise."""
         return any(
-            len(run.losses) < _FEW or scatter(run.losses - self.offset) > ROUNDING
+            len(run.losses) < _FEW or scatter(run.losses) > ROUNDING
             for run in self.fitted
         )
 

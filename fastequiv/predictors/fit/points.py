@@ -32,20 +32,20 @@ class Points:
 
 def points_of(run: LoggedRun, offset: float, grad: float | None) -> Points:
     """A run that blew up counts until its lowest loss."""
-    pace, losses = pace_of(run.optimizer, run.end, grad), run.losses - offset
-    kept = max(int(losses.argmin()) + 1, 2) if blew_up(run, offset) else len(losses)
-    steps, losses = run.steps[:kept].astype(np.float64), losses[:kept]
+    pace = pace_of(run.optimizer, run.end, grad)
+    kept = max(int(run.losses.argmin()) + 1, 2) if blew_up(run, offset) else len(run.losses)
+    steps, losses = run.steps[:kept], run.losses[:kept]
     starts = np.unique(np.searchsorted(steps, pace.knots[pace.knots <= steps[-1]]))
     starts = np.union1d(starts, [1])  # so that there are two points at least
     rows = np.diff(starts, append=kept).astype(np.float64)
-    step, loss = (np.add.reduceat(values, starts) / rows for values in (steps, losses))
-    samples = step[:, None]
+    step, loss = (np.add.reduceat(one, starts, dtype=float) / rows for one in (steps, losses))
+    samples, loss = step[:, None], loss - offset
     if run.log and run.has_means:
         first = run.log.first_steps[starts]
         last = run.log.last_steps[starts + rows.astype(np.int64) - 1]
         samples = first[:, None] + (last - first)[:, None] * _WINDOW_SAMPLES
     level = falling(loss, rows).clip(_DEEPEST * np.abs(loss).max() + 1e-300)
-    width = np.add.reduceat(np.gradient(steps), starts)
+    width = np.diff(steps[starts], append=2.0 * steps[-1] - steps[-2])
     return Points(run, pace, samples, loss, rows, width, level)
 
 
