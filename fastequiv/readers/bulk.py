@@ -14,8 +14,8 @@ from fastequiv.checks import InputError
 from fastequiv.readers.cells import MISSING, Column
 from fastequiv.readers.delimited import columns_of, delimiter_of
 
-_BLOCK = 2**21  # bytes; one "nan" makes pandas keep a whole block of its column as text
-_BLOCKS_AT_ONCE = 16
+_BLOCK = 2**22  # bytes; one "nan" makes pandas keep a whole block of its column as text
+_BLOCKS_AT_ONCE = 8
 
 
 def bulk_columns(file: Path, head: str) -> list[Column] | None:
