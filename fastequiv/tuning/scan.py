@@ -26,7 +26,6 @@ class Scan:
     def __init__(
         self, problem: Quadratic, optimizer: Optimizer, over: Mapping[str, Any] | None
     ) -> None:
-        checks.instance("over", over or {}, Mapping, "{'lr': [0.01, 0.1]}")
         self.axes: dict[str, Floats] = {}
         for name, values in (over or {}).items():
             checks.choice("a setting to tune", name, settings_named(optimizer))

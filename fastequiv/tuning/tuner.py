@@ -108,6 +108,7 @@ class Tuner:
         options: RunOptions,
     ) -> None:
         options.check(problem, optimizer)
+        optimizer = _like_its_trials(optimizer, over)
         self.problem, self.optimizer, self.options = problem, optimizer, options
         self.endpoint: Endpoint = endpoint or "sustained"
         checks.choice("endpoint", self.endpoint, ENDPOINTS)
@@ -205,6 +206,16 @@ def tuners_for(
                 for value in tuner.scan.axes[name].min(), tuner.scan.axes[name].max():
                     tuner.optimizer.replace(**{name: float(value)})
     return tuners
+
+
+def _like_its_trials(optimizer: Optimizer, over: Mapping[str, Any] | None) -> Optimizer:
+    """These settings decide whether SGD is linear, and so how its trials are judged."""
+    checks.instance("over", over or {}, Mapping, "{'lr': [0.01, 0.1]}")
+    for name in ("clip_norm", "ema"):
+        if over and name in over:
+            largest = checks.numbers(name, over[name], checks.FINITE).max()
+            optimizer = optimizer.replace(**{name: float(largest)})
+    return optimizer
 
 
 def _count(value: Any) -> int | None:

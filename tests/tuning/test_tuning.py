@@ -122,3 +122,13 @@ def test_the_command(cli, tmp_path):
     assert (status, [row["optimizer"] for row in rows]) == (0, ["SGD", "SGD", "Adam", "Adam"])
     assert rows[0]["steps"] > rows[1]["steps"]
     assert "<svg" in (tmp_path / "steps.svg").read_text()
+
+
+@pytest.mark.parametrize(("name", "values"), [("clip_norm", [0.1, 1.0]), ("ema", [0.0, 0.5])])
+def test_plain_sgd_is_tuned_over_settings_that_make_it_step(name, values):
+    best = fe.tune(PROBLEM, fe.SGD(), 0.01, over={name: values})
+    each = [fe.tune(PROBLEM, fe.SGD(**{name: value}), 0.01).steps for value in values]
+    assert best.steps == pytest.approx(min(each), abs=1)
+    assert (
+        fe.steps_to(PROBLEM, best.optimizer, 0.01, max_steps=best.horizon).sustained == best.steps
+    )
