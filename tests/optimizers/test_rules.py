@@ -271,3 +271,17 @@ def test_a_rate_may_be_an_array_or_a_tensor_of_one_element(kind):
         kind(np.array([0.5, 0.5]))
     torch = pytest.importorskip("torch")
     assert kind(torch.tensor([0.5], requires_grad=True)) == kind(0.5)
+
+
+def test_the_search_for_a_steady_clock_ends_once_an_average_runs_straight():
+    from fastequiv.predictors.clocks.user_rule import RuleClock
+
+    @fe.rule(loss_at="average")
+    def ScheduleFree(x, g, z, average, *, lr=1.0, beta=0.9, t):
+        z = (x if t == 1 else z) - lr * g
+        average += (z - average) / t
+        return (1 - beta) * z + beta * average - x, z, average
+
+    clock = RuleClock(ScheduleFree(lr=0.1), np.geomspace(0.01, 1, 12))
+    assert clock.late_slope() is None
+    assert clock._step < clock.limit / 20

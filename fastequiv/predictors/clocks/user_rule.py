@@ -13,6 +13,7 @@ _COUNTING_WORK = 1 << 20  # what a rule that counts its steps is given to act on
 _START_UP = 1 << 16  # steps after which a clock that will be straight should look it
 _ALMOST_DOUBLE = 1.5
 _NUDGE = 1e-6
+_STRAIGHT = 1e-6  # the part by which a slope changes while the steps double
 
 
 class RuleClock(Watched):
@@ -22,6 +23,7 @@ class RuleClock(Watched):
         self._kept_step, self._kept_state = 0, np.full((1, len(self.gradients)), np.nan)
         self._peak = np.zeros(len(self.gradients))  # since the kept state
         self._cycle_peak = np.full(len(self.gradients), np.inf)
+        self._kept_slopes, self._is_hopeless = self._kept_state, False
 
     def _look(self, factor: float) -> None:
         state = self._drift.state
@@ -34,7 +36,19 @@ class RuleClock(Watched):
                 self.tail = Tail(self._step, STILL)
             elif (slope := self._line(state, factor)) is not None:
                 self.tail = Tail(self._step, Straight(slope))
+            else:
+                self._note_slopes(state)
             self._kept_step, self._kept_state, self._peak = self._step, state, self._latest
+
+    def _note_slopes(self, state: Floats) -> None:
+        """Where the state travels with x, as an average of it does, rounding keeps `_line` from
+        confirming a line. Once all of it runs straight, more steps will not help."""
+        with np.errstate(over="ignore", invalid="ignore"):
+            slopes = (state - self._kept_state) / (self._step - self._kept_step)
+            is_straight = (np.abs(slopes - self._kept_slopes) <= _STRAIGHT * np.abs(slopes)).all()
+        has_counted = self._step * len(state[0]) >= _COUNTING_WORK
+        self._is_hopeless = bool(is_straight and slopes[1:].any() and has_counted)
+        self._kept_slopes = slopes
 
     def _note_cycles(self, state: Floats, factor: float) -> None:
         """A state that has come back will only repeat itself."""
@@ -71,7 +85,7 @@ class RuleClock(Watched):
         assert self._ending
         end = self._ending[0]
         origin, steps = self.at(end), max(2 * end, _START_UP)
-        while self.tail is None and end + 2 * steps <= self.limit:
+        while self.tail is None and not self._is_hopeless and end + 2 * steps <= self.limit:
             half, whole = self.at(end + steps) - origin, self.at(end + 2 * steps) - origin
             if not (whole > _ALMOST_DOUBLE * half).all():
                 break

@@ -48,10 +48,7 @@ class Explanation:
     @cached_property
     def noisy(self) -> bool:
         """A few rows cannot show that they are free of noise."""
-        return any(
-            len(run.losses) < _FEW or scatter(run.losses) > ROUNDING
-            for run in self.fitted
-        )
+        return any(len(run.losses) < _FEW or scatter(run.losses) > ROUNDING for run in self.fitted)
 
     @cached_property
     def grad(self) -> float | None:
