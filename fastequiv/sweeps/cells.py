@@ -58,8 +58,10 @@ class Cells:
         return [self.codes[axis] for axis in reversed(axes) if axis in self.codes]
 
     def alike(self) -> Iterator[tuple[Integers, "Cells"]]:
-        """Groups within which cells differ only in their problem and in plain numbers."""
-        return self.groups(*self.job.shaping_axes)
+        """Groups within which cells differ only in their problem and in plain numbers. Only the
+        last problem is kept, so all the groups of a costly one come before those of the next."""
+        apart = self.job.owned["problem"] if self.job.has_costly_problems else ()
+        return self.groups(*apart, *self.job.shaping_axes)
 
     def optimizer(self, role: Role) -> Optimizer:
         return self.job.optimizer_at(role, self.cell())

@@ -44,6 +44,7 @@ _RESULT_COLUMNS = (
 _OTHER_NAMES = ("low", "high", "trusted", "method", "optimizer", *RUN_AXES)  # fields and axes
 _SHAPING_SETTINGS = ("schedule", "ema", "preconditioner")
 _BUILT_IN_FAMILIES = [getattr(families, name) for name in families.BY_NAME]
+_COSTLY = 1 << 15  # numbers in a problem that takes longer to make than a call takes to set up
 _UNREPEATABLE = 0  # stands for the digest of a problem that came out in two ways
 
 
@@ -277,11 +278,14 @@ class Job:
         self.sizes: set[int] = set()
         self.side_by_side = True  # no run takes Python work of its own
         self.is_dense = False  # some run steps in a dense problem's own basis
+        self.has_costly_problems = False
         for cell in self._probes(*self.owned["problem"], *RUN_AXES):
             problem, options = self.problem_at(cell), self.options_at("optimizer", cell)
             if len(fractions_for(problem, *self.goal_at(cell))) > 1:
                 raise InputError("to try several values of q or target, put them in over")
             self.sizes.add(problem.size)
+            numbers = problem.dense.hessian_blocks.size if problem.dense else problem.size
+            self.has_costly_problems |= numbers >= _COSTLY
             for one in kinds.values():
                 options.check(problem, one)
                 self.sampled |= options.samples(one)

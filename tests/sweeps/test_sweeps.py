@@ -263,3 +263,18 @@ def test_every_flip_of_a_verdict_is_found():
     for alpha in np.geomspace(0.001, 0.5, 101):
         earlier = flips[flips["after"] <= alpha]
         assert verdict(alpha) == [flips["verdict_before"][0], *earlier["verdict_after"]][-1]
+
+
+def test_a_costly_problem_is_not_made_again_for_each_optimizer_and_predictor():
+    made = []
+
+    def turned(rotation):
+        made.append(rotation)
+        return fe.Quadratic.power_law(200, x0="normal").rotated(rotation)
+
+    over = {"optimizer": [fe.Adam(0.01), fe.Adagrad(0.1)], "rotation": range(8)}
+    table = fe.sweep(turned, SGD(), q=0.5, over=over, reference=SGD(0.1))
+    assert len(made) < 2 * 8
+    result = fe.compare(turned(7), SGD(0.1), fe.Adagrad(0.1), q=0.5)
+    expected = [result.t0, result.observed, result.predicted["startup"]]
+    assert table[["t0", "first", "startup"]].iloc[-1].tolist() == expected
