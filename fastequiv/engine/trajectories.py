@@ -60,7 +60,7 @@ def _jumped(run: Batch, steps: Integers) -> Floats:
                     states[row] += change @ states[row]
                     threads.poll()
                 change = 2 * change + change @ change
-        errors[:, own] = states[..., 0, 0]
+            errors[:, own] = states[..., 0, 0]
     return errors
 
 

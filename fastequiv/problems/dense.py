@@ -1,6 +1,7 @@
 """A problem in coordinates that are not its eigenvectors."""
 
 from dataclasses import dataclass
+from weakref import WeakValueDictionary
 
 import numpy as np
 
@@ -10,6 +11,9 @@ from fastequiv.checks import Floats, InputError
 MAX_DENSE = 4096  # coordinates that all mix
 _LEAST_BLOCK = 32  # smaller blocks take as much memory
 _SLOW_WORK = 2000**3
+
+# A sweep turns many problems by one rotation, which takes most of the time to make them.
+_in_use: WeakValueDictionary[tuple[int, int, int], Floats] = WeakValueDictionary()
 
 
 @dataclass(frozen=True, eq=False, repr=False)
@@ -128,16 +132,23 @@ def check_size(size: int, block: int) -> None:
 
 def rotation_of(curvature: Floats, start: Floats, optimum: Floats, seed: int, block: int) -> Dense:
     """A diagonal problem after a uniformly random rotation of each `block` coordinates."""
-    size, generator = len(curvature), np.random.default_rng(seed)
-    whole, left = divmod(size, block)
-    vectors = np.zeros((whole + bool(left), block, block))
+    size = len(curvature)
     with progress.blocking(size * block**2 > _SLOW_WORK):
-        vectors[:whole] = _orthogonal(generator.standard_normal((whole, block, block)))
-        if left:
-            vectors[whole:, :left, :left] = _orthogonal(generator.standard_normal((1, left, left)))
+        if (vectors := _in_use.get((size, seed, block))) is None:
+            vectors = _in_use[size, seed, block] = _drawn(size, seed, block)
         hessian = with_eigenvalues(vectors, curvature)
     start, optimum = _times(vectors, start, size), _times(vectors, optimum, size)
     return Dense(start + optimum, optimum, start, hessian, vectors, (seed, block))
+
+
+def _drawn(size: int, seed: int, block: int) -> Floats:
+    generator = np.random.default_rng(seed)
+    whole, left = divmod(size, block)
+    vectors = np.zeros((whole + bool(left), block, block))
+    vectors[:whole] = _orthogonal(generator.standard_normal((whole, block, block)))
+    if left:
+        vectors[whole:, :left, :left] = _orthogonal(generator.standard_normal((1, left, left)))
+    return vectors
 
 
 def _orthogonal(normals: Floats) -> Floats:

@@ -17,7 +17,7 @@ _SLOW_WORK = 2000**3  # a decomposition with more takes seconds
 def real_array(name: str, values: Any) -> NDArray[Any]:
     """Finite real numbers in any shape. Floats keep their precision, which tells their rounding."""
     try:
-        array = np.asarray(values.detach().cpu() if hasattr(values, "detach") else values)
+        array = np.asarray(_on_the_host(values))
         if array.dtype.kind in "Obiu":
             array = array.astype(np.float64)
     except (TypeError, ValueError, OverflowError, RuntimeError):
@@ -34,6 +34,14 @@ def real_array(name: str, values: Any) -> NDArray[Any]:
         place = ", ".join(map(str, np.unravel_index(extreme, array.shape)))
         checks.number(f"{name}[{place}]", array.flat[extreme], FINITE)
     return array
+
+
+def _on_the_host(values: Any) -> Any:
+    """NumPy takes no tensor that is on a device or has a gradient, and has no bfloat16."""
+    if not hasattr(values, "detach"):
+        return values
+    tensor = values.detach().cpu()
+    return tensor.float() if str(tensor.dtype) == "torch.bfloat16" else tensor
 
 
 def _rounding(array: NDArray[Any]) -> float:
@@ -94,7 +102,10 @@ def diagonalised(hessian: ArrayLike, drop_negative: bool) -> tuple[Floats, Float
         raise InputError(f"hessian must be square, got shape {given.shape}")
     matrix = given.astype(np.float64)
     if (skew := np.abs(matrix - matrix.T).max()) > 1e-5 * np.abs(matrix).max():
-        raise InputError(f"hessian must be symmetric, but differs from its transpose by {skew:g}")
+        raise InputError(
+            f"hessian must be symmetric, but differs from its transpose by {skew:g}; "
+            "if that is an error of its estimate, give (H + H.T) / 2"
+        )
     values, vectors = matrix.diagonal(), None
     if np.count_nonzero(matrix) > np.count_nonzero(values):
         with progress.blocking(len(matrix) ** 3 > _SLOW_WORK):
@@ -114,7 +125,8 @@ def least_squares(features: ArrayLike, targets: ArrayLike) -> tuple[Floats, Floa
 
     Singular values keep the digits of small curvatures, which forming XᵀX would lose.
     """
-    x, y = _matrix("X", features), real_array("y", targets)
+    x, y = real_array("X", features), real_array("y", targets)
+    x = _matrix("X", x[:, None] if x.ndim == 1 and len(x) == y.size else x)
     if y.shape not in ((len(x),), (len(x), 1)):
         raise InputError(
             f"y must hold a value for each of X's {len(x):,} rows, got shape {y.shape}"

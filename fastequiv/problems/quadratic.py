@@ -246,28 +246,29 @@ class Quadratic:
     def from_hessian(
         cls,
         hessian: ArrayLike,
-        x0: ArrayLike,
+        x0: Start,
         optimum: ArrayLike = 0.0,
         *,
         drop_negative: bool = False,
+        seed: int = 0,
     ) -> Self:
         """The loss `½ (x − optimum)ᵀ·hessian·(x − optimum)`.
 
         Args:
             hessian: A symmetric matrix.
-            x0: The start, in the matrix's coordinates.
+            x0: The start, in the matrix's coordinates, or "normal" for a standard normal one.
             optimum: Where the loss is zero, in the same coordinates.
             drop_negative: Whether to count negative eigenvalues as 0. They are otherwise refused.
+            seed: Picks the normal start.
 
         Returns:
             The problem. Every optimizer runs on it in the matrix's coordinates, if those are at
             most 4,096 or the matrix is diagonal. Otherwise only SGD does.
         """
         curvature, vectors, matrix = eigen.diagonalised(hessian, drop_negative)
-        point, best = (
-            checks.numbers(name, eigen.real_array(name, values), FINITE)
-            for name, values in (("x0", x0), ("optimum", optimum))
-        )
+        given = x0 if isinstance(x0, str) else eigen.real_array("x0", x0)
+        point = _starting_point(given, seed, len(curvature))
+        best = checks.numbers("optimum", eigen.real_array("optimum", optimum), FINITE)
         if checks.same_length(hessian=curvature, x0=point, optimum=best) > len(curvature):
             raise InputError("x0 and optimum must be single numbers for a hessian of one row")
         if vectors is None:
@@ -343,6 +344,11 @@ class Quadratic:
             The new problem, for calls with `batch_size=`.
         """
         arrays = _checked(self.curvature, self.optimum, self.multiplicity, noise)
+        if self.dense and len(arrays["noise"]) not in (1, self.size):
+            raise InputError(
+                f"noise must be one variance, or one for each of the {self.size:,} eigenvectors in "
+                f"this problem's curvature, got {len(arrays['noise']):,}"
+            )
         problem = self._from_start(self.start, arrays, self.basis)
         return problem._with_dense(self.lost_size or self.dense).known_down_to(self.least_ratio)
 
@@ -353,7 +359,7 @@ class Quadratic:
         Args:
             seed: Picks the rotation, from the uniform distribution.
             block: Rotates each run of this many entries by itself. By default all of them mix, and
-                with 1 none does.
+                with 1 none does. The entries of a dense problem are its eigenvectors.
 
         Returns:
             The new problem, in which an entry with a multiplicity has become that many.
@@ -366,6 +372,8 @@ class Quadratic:
         array([[ 0.53, -0.45],
                [-0.45,  0.57]])
         """
+        if (whole := self.lost_size or (self.dense or self).size) > self.size:
+            return self._with_flat_directions(whole).rotated(seed, block)
         seed, counts = checks.seed("seed", seed), _whole_counts(self.multiplicity)
         size = int(np.broadcast_to(counts, self.size).sum(dtype=np.float64))
         block = size if block is None else checks.integer("block", block, 1, checks.MAX_SIZE)
@@ -379,6 +387,13 @@ class Quadratic:
         if block > 1:
             problem._with_dense(rotation_of(problem.curvature, start, problem.optimum, seed, block))
         return problem.known_down_to(self.least_ratio)
+
+    def _with_flat_directions(self, size: int) -> Self:
+        """Least squares leaves them out of its spectrum, but they are coordinates to mix with."""
+        entries = {"curvature": self.curvature, "optimum": self.optimum, "noise": self.noise}
+        padding = (0, size - self.size)
+        arrays = {name: np.pad(one, padding) for name, one in entries.items() if one is not None}
+        return self._from_start(np.pad(self.start, padding), arrays, self.basis)
 
     def known_down_to(self, ratio: float) -> Self:
         """The same problem, which refuses questions about too low a loss.

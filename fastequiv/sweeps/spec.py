@@ -16,7 +16,7 @@ import numpy as np
 from fastequiv import checks, families
 from fastequiv.checks import FINITE, POSITIVE, InputError
 from fastequiv.optimizers.notation import names_in, parse_optimizer
-from fastequiv.readers.descriptions import described_problem, start_seed
+from fastequiv.readers.descriptions import FILE_KEYS, SOURCES, described_problem, start_seed
 from fastequiv.sweeps.grid import MAX_CELLS, check_size
 from fastequiv.sweeps.job import Job
 
@@ -39,10 +39,7 @@ _ROTATION_KEYS = ("rotation", "block")
 _WHOLE_AXES = ("size", *_ROTATION_KEYS)
 _PROBLEM_KEYS = (
     "family",
-    "curvature",
-    "power_law",
-    "log_spaced",
-    "spectrum",
+    *SOURCES,
     "x0",
     "share",
     "gradient",
@@ -134,9 +131,9 @@ class Spec:
     def _problem(self, table: dict[str, Any], rotates: bool) -> Any:
         if "family" not in table:
             self._refuse_unknown(table, _PROBLEM_KEYS, "[problem]")
-            if "spectrum" in table:
-                table["spectrum"] = self.path.parent / str(table["spectrum"])
-                self._files.add(table["spectrum"])
+            for key in table.keys() & FILE_KEYS:
+                table[key] = self.path.parent / str(table[key])
+                self._files.add(table[key])
             with self._at():
                 if not rotates:
                     return described_problem(**table)

@@ -218,3 +218,41 @@ def test_the_documented_optax_conventions(name, arguments, ours):
             x += update
             losses.append(float(x) ** 2)
     np.testing.assert_allclose(fe.loss_curve(fe.Quadratic(1.0), ours, 5), losses, rtol=1e-9)
+
+
+def test_a_rotation_of_wide_least_squares_keeps_every_coordinate():
+    rng = np.random.default_rng(0)
+    X, y = rng.normal(size=(3, 8)), rng.normal(size=3)
+    wide = fe.Quadratic.from_least_squares(X, y).with_noise(0.1)
+    turned = wide.rotated(1)
+    spectrum = np.linalg.eigvalsh(turned.dense.hessian)
+    np.testing.assert_allclose(spectrum, np.linalg.eigvalsh(X.T @ X / 3), atol=1e-12)
+    curves = [fe.loss_curve(one, HEAVY, 30, batch_size=4) for one in (wide, turned)]
+    np.testing.assert_allclose(*curves, rtol=1e-10)
+    with pytest.raises(ValueError, match="each of the 3 eigenvectors"):
+        wide.with_noise(np.ones(8))
+
+
+def test_problems_share_a_rotation():
+    one, other = (fe.Quadratic.power_law(9, exponent).rotated(5, 4) for exponent in (1, 2))
+    assert one.dense.vector_blocks is other.dense.vector_blocks
+    assert not np.allclose(one.dense.hessian, fe.Quadratic.power_law(9).rotated(6, 4).dense.hessian)
+
+
+def test_a_single_feature_may_be_flat():
+    assert fe.Quadratic.from_least_squares([1, 2], [3, 6]).dense.optimum == pytest.approx([3])
+
+
+def test_a_hessian_in_bfloat16_with_a_normal_start():
+    torch = pytest.importorskip("torch")
+    hessian = torch.tensor([[2, 1], [1, 2]], dtype=torch.bfloat16)
+    dense = fe.Quadratic.from_hessian(hessian, "normal", seed=3).dense
+    assert dense.hessian.tolist() == [[2, 1], [1, 2]]
+    assert dense.x0.tolist() == np.random.default_rng(3).standard_normal(2).tolist()
+
+
+@pytest.mark.filterwarnings("error")
+def test_a_trajectory_jumps_past_overflow_without_a_warning():
+    points = fe.trajectory(fe.Quadratic([1, 1e-9]), fe.SGD(lr=3), [2000, 10**7])
+    assert not np.isfinite(points[:, 0]).any()
+    assert points[1, 1] == pytest.approx(np.exp(-0.03))
