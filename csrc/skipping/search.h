@@ -2,7 +2,10 @@
 
    The search walks forward in jumps of a power of two. It takes a jump when the bounds show that
    the loss stays on one side of the threshold all the way, and then tries a longer one; otherwise
-   it tries a shorter one. It ends when the tail bound settles the rest of time. */
+   it tries a shorter one. It ends when the tail bound settles the rest of time.
+
+   Past the first crossing, nothing before a step above the threshold matters. So a long walk also
+   tries leaps, which need no bounds: one is taken if it lands above. */
 #pragma once
 
 #include "skipping/directions.h"
@@ -10,6 +13,8 @@
 
 enum {
     LEVELS = 61,
+    JUMPS_BEFORE_LEAPS = 256,
+    JUMPS_BETWEEN_LEAPS = 16,
     TABLED_BLOCKS = 16384 / LANES, /* later blocks redo their squarings, to bound the memory */
     MOST_BLOCKS = (1 << 24) / LANES /* about 3 GB */
 };
@@ -180,6 +185,20 @@ static bool tail_settles(const walk *w, fe_crossings *m, double threshold) {
     return true;
 }
 
+/* Moves the walk on by a jump of this level if the ratio there is clearly above the threshold. */
+static int try_leap(walk *w, int level, bool *has_landed, pacer *pace, int64_t step) {
+    while (level >= w->tabled_levels)
+        if (!extend_table(w)) return FE_OUT_OF_MEMORY;
+    trial way;
+    if (!try_jump(w, level, &way, pace, step)) return FE_INTERRUPTED;
+    w->side = !w->side;
+    double ratio = look_ahead(w).ratio + way.variance;
+    *has_landed = ratio > w->collector.question->threshold * (1 + 1e-9) && ratio < INFINITY;
+    if (*has_landed) w->settled += way.variance;
+    else w->side = !w->side;
+    return FE_DONE;
+}
+
 /* How far a walk has to go. */
 typedef struct {
     int64_t horizon;
@@ -195,7 +214,22 @@ static int walk_forward(walk *w, fe_crossings *m, errand task, int64_t size, pac
     *m = fe_no_crossings;
     m->floor = look_ahead(w).floor;
     bool ends_above = m->floor > threshold, on_a_roll = false;
+    int leap = 0, until_leap = JUMPS_BEFORE_LEAPS;
     for (int level = 0, setbacks = 0; t <= last && work < MOST_WORK;) {
+        if (m->first >= 0 && --until_leap <= 0) {
+            /* Leaps shorten while they fail, and then begin again at the length of the walk. */
+            if (leap <= level) leap = LEVELS - 1;
+            while (leap && (int64_t)2 << leap > lesser(t, last - t)) leap--;
+            bool has_landed = false;
+            int outcome = leap > level ? try_leap(w, leap, &has_landed, pace, t) : FE_DONE;
+            if (outcome != FE_DONE) return outcome;
+            work += w->active + 1;
+            if (has_landed) {
+                t += (int64_t)2 << leap, m->last_above = t, m->through = t - 1;
+                continue;
+            }
+            leap--, until_leap = JUMPS_BETWEEN_LEAPS;
+        }
         while (level && (int64_t)2 << level > last - t + 1) level--;
         while (level >= w->tabled_levels)
             if (!extend_table(w)) return FE_OUT_OF_MEMORY;

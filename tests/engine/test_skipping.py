@@ -147,3 +147,20 @@ def test_questions_with_and_without_decay_share_a_problem():
     table = fe.sweep(problem(), fe.SGD(0.5, 0.9), 0.1, over={"weight_decay": decays})
     alone = [fe.steps_to(problem(), fe.SGD(0.5, 0.9, 0, one), 0.1, method="step") for one in decays]
     assert table["sustained"].tolist() == [result.sustained for result in alone]
+
+
+@pytest.mark.parametrize("batch_size", [None, 1e12])
+@pytest.mark.parametrize("max_steps", [150_001, 10**6])
+def test_leaps_over_long_ringing_find_the_last_crossing(batch_size, max_steps):
+    problem = fe.Quadratic([0.001, 0.07, 0.5], x0=[6, 1, 2], noise=1.0)
+    ringing, options = fe.SGD(0.1, 1 - 2e-5), {"batch_size": batch_size}
+    above = fe.loss_curve(problem, ringing, max_steps, method="step", **options) > 0.01
+    found = fe.steps_to(problem, ringing, 0.01, max_steps=max_steps, method="skip", **options)
+    assert found.first == above.argmin()
+    assert found.sustained == (None if above[-1] else np.flatnonzero(above)[-1] + 1)
+
+
+def test_ringing_for_too_long_to_walk_through_is_answered():
+    """The swings shrink by the momentum at each step, and some time both peak together."""
+    found = fe.steps_to(fe.families.two_directions(), fe.SGD(0.1, 1 - 2.0**-37), 0.01)
+    assert found.sustained == pytest.approx(np.log(100) * 2**37, rel=0.01)
