@@ -22,6 +22,7 @@ from fastequiv.progress import shows_progress
 from fastequiv.verdicts import Bounds
 
 _LEVELS = 200
+_CLOCKS = ("steady", "startup")
 
 
 @dataclass(frozen=True, repr=False)
@@ -38,7 +39,7 @@ class RunComparison(Judged):
         error: By predictor, `|predicted − observed|/observed`; None if a count is missing.
         verdict: By predictor, whether it holds; None where the error is.
         forecast: The fit's prediction with its range; None if the reference's log begins below
-            the target.
+            the target, or cannot come near it.
     """
 
     reference_run: LoggedRun
@@ -152,6 +153,8 @@ def compare_runs(
     endpoint = choose_endpoint(endpoint, [one.optimizer for one in runs], reference_run.end)
     if q is not None and target is not None:
         raise InputError("give q, a fraction of the first loss, or target, a loss; not both")
+    if q is not None and _lowest_of_both(logs) < 0:
+        raise InputError("the losses are negative, so give target, a loss, in place of q")
     if q is not None:
         target = checks.number("q", q, FRACTION) * float(reference_run.losses[0])
     target = _lowest_of_both(logs) if target is None else checks.number("target", target, FINITE)
@@ -160,13 +163,10 @@ def compare_runs(
     predicted = _by_clocks(t0, runs, reference_run.grad)
     forecast = None
     if target < reference_run.losses.max():
-        lowest = min(target, float(reference_run.losses.min()))
-        floor = (
-            0.0 if lowest > 0 else 2 * lowest - 1
-        )  # a loss such as a likelihood's may be negative
-        fit = fit_runs(reference_run, floor=floor)
-        asked = {"target": target, "batch_size": run.batch_size}
-        forecast = fit.predict(run.optimizer, endpoint=endpoint, **asked)
+        fit = fit_runs(reference_run)
+        if target > fit.floor:
+            asked = {"target": target, "batch_size": run.batch_size}
+            forecast = fit.predict(run.optimizer, endpoint=endpoint, **asked)
     predicted["fit"] = forecast.steps if forecast else None
     errors, verdicts = judged(predicted, steps, bounds)
     return RunComparison(
@@ -184,9 +184,9 @@ def _by_clocks(
     """Between two adaptive optimizers the gradient's size all but cancels."""
     reference, optimizer = (run.optimizer.replace(clip_norm=None) for run in runs)
     is_across = grad is None and is_normalised(reference, None) != is_normalised(optimizer, None)
+    if t0 is None or is_across or reference.takes_vectors or optimizer.takes_vectors:
+        return dict.fromkeys(_CLOCKS)
     return {
-        name: None
-        if t0 is None or is_across or reference.takes_vectors or optimizer.takes_vectors
-        else prediction.predict_steps(t0, reference, optimizer, name, grad=grad or 1.0)
-        for name in ("steady", "startup")
+        name: prediction.predict_steps(t0, reference, optimizer, name, grad=grad or 1.0)
+        for name in _CLOCKS
     }

@@ -38,27 +38,28 @@ def fitted_curve(
     for index, (run, label) in enumerate(zip(fit.runs, _labels(fit), strict=True)):
         colour = style.colour(index + (index > 0))  # the second colour is the forecast's
         x, y = _dots(run, spaced(max(begin, run.steps[0]), run.end, _DOTS))
-        ax.plot(x, y - fit.floor, style.marker(index), ms=2.5, mew=0, color=colour, alpha=0.45)
+        ax.plot(x, y - _base(fit), style.marker(index), ms=2.5, mew=0, color=colour, alpha=0.45)
         drawn = spaced(x[0], x[-1], 1000).round()
         if run in fit.logs.fitted:
-            curve = fit.loss_curve(run.optimizer, drawn, batch_size=run.batch_size) - fit.floor
+            curve = fit.loss_curve(run.optimizer, drawn, batch_size=run.batch_size) - _base(fit)
             ax.plot(drawn, curve, color=colour, lw=1, label=label)
     if not is_flat:
         ax.set(yscale="log")
         ax.set_xscale("symlog", linthresh=1, linscale=0.3)
-    top = min(ax.dataLim.y1, 3 * max(run.losses[0] for run in fit.runs) - fit.floor)
+    top = min(ax.dataLim.y1, 3 * max(abs(run.losses[0]) for run in fit.runs) - _base(fit))
     begin, levels = ax.dataLim.x0, [ax.dataLim.y0 if is_flat else ax.dataLim.minposy, top]
-    ax.set(xlabel="steps", ylabel="loss above the floor" if fit.floor else "loss")
+    ax.set(xlabel="steps", ylabel="loss above the floor" if _base(fit) else "loss")
 
     keys = []
     if forecast is not None and not fit.refusal_for(forecast.optimizer):
         drawn = spaced(begin, steps or _last_step(fit, forecast), 1000).round()
         lowest = _draw_forecast(ax, fit, forecast, drawn)
         levels.append(lowest if is_flat else max(lowest, levels[0] / 4))
-        keys.append(style.band_key("its range" + ", with no upper end" * _is_open(fit, forecast)))
+        is_open = _is_open(fit, forecast, drawn[-1])
+        keys.append(style.band_key("its range, with no upper end" if is_open else "its range"))
     if forecast is not None and forecast.target > fit.floor:
-        style.guide(ax, forecast.target - fit.floor, "goal")
-        levels.append(forecast.target - fit.floor)
+        style.guide(ax, forecast.target - _base(fit), "goal")
+        levels.append(forecast.target - _base(fit))
     _frame(ax, begin, min(levels), max(levels), is_flat)
     if forecast is not None and forecast.steps is not None:
         style.title(ax, f"steps to the goal: {count(forecast.steps)} ({forecast.span})")
@@ -68,9 +69,16 @@ def fitted_curve(
     return ax
 
 
+def _base(fit: Fit) -> float:
+    """What the drawn losses are measured from."""
+    return 0.0 if fit.logs.lacks_floor else fit.floor
+
+
 def _is_flat(fit: Fit) -> bool:
+    if fit.logs.lacks_floor:  # negative losses need linear axes
+        return True
     run = min(fit.runs, key=lambda one: one.end)
-    late = run.losses[run.steps >= _LATE * run.end] - fit.floor
+    late = run.losses[run.steps >= _LATE * run.end] - _base(fit)
     tenth = len(late) // 10 + 1
     return bool(len(late) > 10 and late[:tenth].mean() < _FLAT * late[-tenth:].mean())
 
@@ -101,23 +109,22 @@ def _last_step(fit: Fit, forecast: Forecast) -> float:
     return end if end >= (forecast.steps or 0) > 0 else max(last, end, 2)
 
 
-def _is_open(fit: Fit, forecast: Forecast) -> bool:
-    return bool(
-        fit.loss_range(forecast.optimizer, [1], batch_size=forecast.batch_size)[1] == np.inf
-    )
+def _is_open(fit: Fit, forecast: Forecast, step: float) -> bool:
+    _, [high] = fit.loss_range(forecast.optimizer, [step], batch_size=forecast.batch_size)
+    return bool(high == np.inf)
 
 
 def _draw_forecast(ax: Axes, fit: Fit, forecast: Forecast, steps: Floats) -> float:
     """Gives the lowest loss drawn. A band with no upper end is drawn up to the curve."""
     optimizer, size, colour = forecast.optimizer, forecast.batch_size, style.colour(1)
-    curve = fit.loss_curve(optimizer, steps, batch_size=size) - fit.floor
-    low, high = (edge - fit.floor for edge in fit.loss_range(optimizer, steps, batch_size=size))
+    curve = fit.loss_curve(optimizer, steps, batch_size=size) - _base(fit)
+    low, high = (edge - _base(fit) for edge in fit.loss_range(optimizer, steps, batch_size=size))
     label = style.plain(f"forecast: {rounded(optimizer)}")
     ax.plot(steps, curve.clip(max=1e30), color=colour, ls=style.dashes(1), label=label)
     high = np.where(high < np.inf, high, curve).clip(max=1e30)
     ax.fill_between(steps, low.clip(max=1e30), high, color=colour, alpha=style.BAND_OPACITY, lw=0)
     if forecast.steps is not None and forecast.steps <= steps[-1]:
-        level = forecast.target - fit.floor
+        level = forecast.target - _base(fit)
         ends = [forecast.low or 0, min(forecast.high or 0, steps[-1])]
         ax.plot(ends, [level, level], color=colour, lw=2.5, solid_capstyle="butt")
         ax.plot(forecast.steps, level, "o", color=colour, mec="white")

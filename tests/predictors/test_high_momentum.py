@@ -60,10 +60,12 @@ def test_a_direction_near_the_edge_of_stability_is_found():
 
 
 @pytest.mark.parametrize("momentum", [0.99, 0.999])
-def test_a_drop_in_the_rate_is_still_refused(momentum):
+def test_a_drop_in_the_rate_gives_no_problem(momentum):
     steps = np.arange(round(50 / (1 - momentum)))
     losses = np.exp(-steps / len(steps)) * np.where(steps < len(steps) / 2, 1, 0.5)
-    assert "not that of" in fe.fit_loss_curve(losses, fe.SGD(0.1, momentum)).refusal
+    fit = fe.fit_loss_curve(losses, fe.SGD(0.1, momentum))
+    with pytest.raises(fe.InputError, match="not that of"):
+        _ = fit.problem
 
 
 @pytest.mark.parametrize("reference", REFERENCES, ids=repr)

@@ -267,7 +267,7 @@ def test_curves_of_other_shapes_give_no_problem(losses, noise):
         ([1, np.nan], {}, r"losses\[1\]"),
         ([1, 1, 1], {}, "does not fall"),
         ([1, 2, 3], {}, "does not fall"),
-        ([-1, -2], {}, "give floor"),
+        ([-1, -2], {"floor": -0.5}, "give floor"),
         ([3, 2, 1], {"steps": [0, 2, 2]}, "must rise"),
         ([3, 2, 1], {"steps": [0, 2]}, "has 2 values"),
         ([3, 2, 1], {"floor": "auto"}, "floor"),

@@ -43,7 +43,9 @@ def aim_of(logs: Explanation, q: float | None, target: float | None, endpoint: E
         is_fixed = target is not None or len(logs.fitted) > 1
         goal = logs.directions.goal(q, level if is_fixed else None, endpoint)
     refusal = None
-    if q and logs.settled and logs.lowest - logs.floor >= _FLATTENED * (level - logs.floor):
+    if q and logs.lacks_floor:
+        refusal = "the losses are negative, so give target, or give floor, the least loss possible"
+    elif q and logs.settled and logs.lowest - logs.floor >= _FLATTENED * (level - logs.floor):
         refusal = "the log has not flattened out well below the goal, so give the floor as a number"
     elif level < _DEEPEST * logs.lowest:
         refusal = beyond(logs, level)
@@ -53,6 +55,11 @@ def aim_of(logs: Explanation, q: float | None, target: float | None, endpoint: E
 
 def beyond(logs: Explanation, level: float) -> str:
     run = min(logs.fitted, key=lambda one: one.losses[-1])
+    if logs.turned:
+        return (
+            f"a loss of {level + logs.offset:.4g} lies below the logs, and that of "
+            f"{logs.turned.optimizer} turns upward; to settle it, log a run that does not"
+        )
     return (
         f"a loss of {level + logs.offset:.4g} lies beyond what the log shows, which ends at "
         f"{logs.lowest + logs.offset:.4g} (q = {_fraction(logs, logs.lowest):.4g}); "

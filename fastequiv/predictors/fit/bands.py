@@ -33,7 +33,8 @@ def losses_by_direction(optimizer: SGD, curvature: Floats, steps: Floats) -> Flo
         errors = error_after(optimizer, _slope(optimizer, curvature), steps[:, None])
     else:
         errors = _stepped_errors(optimizer, curvature, steps)
-    return np.nan_to_num(errors, nan=1e50).clip(-1e50, 1e50) ** 2  # type: ignore[no-any-return]
+    errors = np.nan_to_num(errors, nan=1e50).clip(-1e50, 1e50)
+    return errors * errors
 
 
 def _stepped_errors(optimizer: SGD, curvature: Floats, steps: Floats) -> Floats:

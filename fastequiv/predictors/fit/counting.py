@@ -11,7 +11,7 @@ from fastequiv.predictors.fit.aim import Aim
 from fastequiv.predictors.fit.explanation import Explanation
 from fastequiv.predictors.fit.outlook import Outlook
 from fastequiv.predictors.fit.pace import defined_until
-from fastequiv.predictors.fit.prospect import Prospect
+from fastequiv.predictors.fit.prospect import TURNS_UPWARD, Prospect
 from fastequiv.predictors.response import stability_edge
 
 LONGEST = 10**15  # steps
@@ -36,8 +36,18 @@ def counted(prospect: Prospect, aim: Aim) -> Count | None:
         found = _on_trend(prospect, aim)
     elif prospect.logs.noisy and prospect.danger is None:  # more noise only delays a run
         found = _with_noise(found, _on_trend(prospect, aim))
-    if found is None or prospect.danger is None:
-        return found
+    if found is None:
+        return None
+    if prospect.danger:
+        return _endangered(found, prospect, aim)
+    if prospect.logs.turned and (aim.endpoint == "sustained" or aim.level < prospect.logs.lowest):
+        return replace(found, high=NEVER, notes=(*found.notes, TURNS_UPWARD))
+    return found
+
+
+def _endangered(found: Count, prospect: Prospect, aim: Aim) -> Count:
+    """It is expected to do no better than a milder run that failed."""
+    assert prospect.danger
     lowest = [run.losses.min() - prospect.logs.offset for run in prospect.milder_failures]
     is_hopeless = bool(lowest) and (aim.endpoint == "sustained" or aim.level < min(lowest))
     steps = NEVER if is_hopeless else found.steps
@@ -45,7 +55,7 @@ def counted(prospect: Prospect, aim: Aim) -> Count | None:
 
 
 def reference_steps(logs: Explanation, aim: Aim) -> Steps | None:
-    """None if the aim lies too far beyond its log."""
+    """The first log's own count. None if the aim lies too far beyond it."""
     prospect = Prospect(logs, logs.first.optimizer, logs.first.batch_size)
     if aim.goal and logs.directions and (reaching := logs.directions.reaching(aim.goal)):
         assert isinstance(prospect.optimizer, SGD)
@@ -83,7 +93,9 @@ def _on_directions(prospect: Prospect, aim: Aim) -> Count | None:
 
 def _with_noise(exact: Count, on_trend: Count | None) -> Count:
     """Directions know nothing of noise, so their count takes the trend's margins instead."""
-    if on_trend is None or exact.on_quadratic is None or not 0 < exact.steps < NEVER > on_trend.low:
+    if on_trend is None or on_trend.low == NEVER:
+        return exact
+    if exact.on_quadratic is None or exact.steps in (0, NEVER):
         return exact
     ratio = exact.steps / on_trend.steps if 0 < on_trend.steps < NEVER else 1.0
     low, high = exact.on_quadratic
@@ -103,7 +115,8 @@ def _on_trend(prospect: Prospect, aim: Aim) -> Count | None:
             return None
     # The band has the margins on the clock, which need not be those on the steps.
     fewest, most = replace(prospect.margins, fewer=0.0, more=0.0).around(steps, steps)
-    return Count(steps, min(low, fewest), max(high, most), notes=_after_schedule(prospect, steps))
+    low = max(min(low, fewest), min(steps, 1))
+    return Count(steps, low, max(high, most), notes=_after_schedule(prospect, steps))
 
 
 def _outlook_to(prospect: Prospect, level: float) -> Outlook:

@@ -10,6 +10,7 @@ from fastequiv.predictors.fit.points import Points
 from fastequiv.predictors.fit.smoothing import scatter
 
 _LONG_RUN = 20_000  # steps
+_FEWEST_POINTS = 6  # one more than the floor, the mean part's three parameters and the noise
 _ONE_RATE = 1.3  # the ratio up to which rates count as the same
 
 
@@ -18,8 +19,13 @@ class Evidence:
     logs: tuple[Points, ...]
     noisy: bool
 
-    def joined(self, name: str) -> Floats:
-        return np.concatenate([getattr(log, name) for log in self.logs])
+    @cached_property
+    def loss(self) -> Floats:
+        return np.concatenate([log.loss for log in self.logs])
+
+    @cached_property
+    def level(self) -> Floats:
+        return np.concatenate([log.level for log in self.logs])
 
     def batch(self, batch_size: float | None) -> float:
         first = self.logs[0].run.batch_size
@@ -27,13 +33,13 @@ class Evidence:
 
     @cached_property
     def length(self) -> float:
-        return max(float(self.joined("step").max()), 1.0)
+        return max(1.0, *(float(log.step[-1]) for log in self.logs))
 
     @cached_property
     def weights(self) -> Floats:
         """They sum to 1. Late steps count most, since a power law only holds late."""
-        weights = self.joined("width") * (self.joined("step") + 1) ** 2
-        return weights / weights.sum()  # type: ignore[no-any-return]
+        weights: Floats = np.concatenate([log.width * (log.step + 1) ** 2 for log in self.logs])
+        return weights / float(weights.sum())
 
     @cached_property
     def steepness(self) -> float:
@@ -58,7 +64,7 @@ class Evidence:
     @cached_property
     def shows_noise(self) -> bool:
         """Noise shows only in how the loss answers to another rate or batch size."""
-        if not self.noisy and len(self.logs) == 1:
+        if len(self.loss) < _FEWEST_POINTS or (len(self.logs) == 1 and not self.noisy):
             return False
         rates = []
         for log in self.logs:

@@ -12,7 +12,8 @@ import numpy as np
 from fastequiv.optimizers import SGD
 from fastequiv.predictors.fit.directions import Directions, resolvable, resolved
 from fastequiv.predictors.fit.evidence import Evidence
-from fastequiv.predictors.fit.points import blew_up, falls, points_of
+from fastequiv.predictors.fit.mishaps import blew_up, falls, turns_upward
+from fastequiv.predictors.fit.points import points_of
 from fastequiv.predictors.fit.runs import LoggedRun
 from fastequiv.predictors.fit.smoothing import ROUNDING, is_restless, scatter
 from fastequiv.predictors.fit.trend import Trend, fit_trend
@@ -24,8 +25,22 @@ _AGREEMENT = 2e-3  # of the directions from one log with another log
 @dataclass(frozen=True)
 class Explanation:
     runs: tuple[LoggedRun, ...]
-    offset: float  # the floor that was given as a number, which every loss here leaves out
+    given_floor: float
     settled: bool  # whether the floor is to be fitted
+
+    @cached_property
+    def offset(self) -> float:
+        """What every loss here leaves out. Under a loss that goes negative, as a likelihood's may,
+        it leaves room for as much of a fall again."""
+        if self.given_floor or not any(map(_ends_negative, self.runs)):
+            return self.given_floor
+        lowest = min(float(run.losses.min()) for run in self.runs)
+        return lowest - (max(float(run.losses[0]) for run in self.runs) - lowest or 1.0)
+
+    @property
+    def lacks_floor(self) -> bool:
+        """Whether nothing says what q would be measured from."""
+        return self.offset != self.given_floor and not self.settled
 
     @cached_property
     def failed(self) -> tuple[LoggedRun, ...]:
@@ -47,11 +62,12 @@ class Explanation:
 
     @cached_property
     def noisy(self) -> bool:
-        """A few rows cannot show that they are free of noise."""
-        return any(
-            len(run.losses) < _FEW or scatter(run.losses) > ROUNDING
-            for run in self.fitted
-        )
+        return not all(_is_free_of_noise(run) for run in self.fitted)
+
+    @cached_property
+    def turned(self) -> LoggedRun | None:
+        """A run whose loss turns upward, which only the swings of momentum can explain."""
+        return None if self.directions else next(filter(turns_upward, self.stable), None)
 
     @cached_property
     def grad(self) -> float | None:
@@ -85,6 +101,11 @@ class Explanation:
         scale = np.maximum.accumulate(np.abs(losses)[::-1])[::-1]
         return bool(np.median(np.abs(errors) - _AGREEMENT * scale) <= 0)
 
+    @property
+    def uses_trend(self) -> bool:
+        """Whether the trend is the best account of the logs."""
+        return bool(self.fitted) and not self.directions
+
     @cached_property
     def trend(self) -> Trend:
         logs = tuple(points_of(run, self.offset, self.grad) for run in self.fitted)
@@ -117,3 +138,17 @@ class Explanation:
         if self.directions:
             return float(self.directions.spectrum.curve[-1])
         return float(self.trend.loss(self.trend.clock, self.trend.noise).min())
+
+
+def _ends_negative(run: LoggedRun) -> bool:
+    """By more than the scatter of a loss that has come down to 0."""
+    late = run.losses[-(len(run.losses) // 10 + 1) :]
+    return bool(late.mean() < -3 * late.std() / np.sqrt(len(late)))
+
+
+def _is_free_of_noise(run: LoggedRun) -> bool:
+    """Only SGD on the full batch can be, since an adaptive optimizer jitters even there. A few
+    rows cannot show it."""
+    if not isinstance(run.optimizer, SGD) or run.batch_size is not None:
+        return False
+    return len(run.losses) >= _FEW and scatter(run.losses) <= ROUNDING

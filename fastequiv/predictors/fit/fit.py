@@ -30,6 +30,10 @@ Floor = float | Literal["fit"]
 
 _MOST_RUNS = 100
 _LONGEST_CURVE = 10**7
+_NO_PROBLEM = (
+    "only the log of one run of SGD gives a problem's curvatures; use the fit's loss_curve and "
+    "predict"
+)
 
 
 @dataclass(frozen=True, repr=False)
@@ -85,12 +89,16 @@ class Fit(Tabular):
 
     @property
     def notes(self) -> tuple[str, ...]:
-        """What the readers of the logs had to say, and which runs were left out."""
+        """What the readers of the logs had to say, and what was left out of the fit."""
         notes = [note for run in self.runs for note in run.notes]
         for run in self.runs:
             notes += unlogged_start(run.optimizer, run.log) if run.log else ()
         for run in self.logs.failed if self.logs.stable else ():
             notes.append(f"The run of {run.optimizer} failed, and was not fitted.")
+        for log in self.logs.trend.evidence.logs if self.logs.uses_trend else ():
+            if log.spiked.size:
+                whose = f" of {log.run.name or log.run.optimizer}" if self.runs[1:] else ""
+                notes.append(f"Spikes{whose} were left out, the first at step {log.spiked[0]:,}.")
         return tuple(dict.fromkeys(notes))
 
     @property
@@ -98,11 +106,7 @@ class Fit(Tabular):
         """The fitted problem, for logs of SGD on a quadratic."""
         attempt = self.logs.attempt
         if attempt is None or not (self.logs.directions or len(self.runs) == 1):
-            raise InputError(
-                self.refusal
-                or "only the log of one run of SGD gives a problem's "
-                "curvatures; use the fit's loss_curve and predict"
-            )
+            raise InputError(self.refusal or _NO_PROBLEM)
         if attempt.misfit:
             raise InputError(attempt.misfit)
         return attempt.problem
@@ -139,7 +143,8 @@ class Fit(Tabular):
 
         Returns:
             The lowest and the highest loss to expect at each step. The highest is infinite if the
-            logs do not show that the optimizer is stable.
+            logs do not show that the optimizer is stable, and past the end of logs that
+            turn upward.
         """
         _, low, high = self._answering(optimizer, batch_size).curves(_steps(steps))
         return low + self.logs.offset, high + self.logs.offset
@@ -246,14 +251,19 @@ class Fit(Tabular):
         """
         found: dict[str, Any] = {
             "rows": sum(len(run.losses) for run in self.logs.fitted),
-            **{name: getattr(self, name) for name in ("residual", "noise", "floor", "refusal")},
-            **{"curvature": [], "loss": [], "model": None},
+            "residual": self.residual,
+            "noise": self.noise,
+            "floor": self.floor,
+            "refusal": self.refusal,
+            "curvature": [],
+            "loss": [],
+            "model": None,
         }
         if self.logs.directions:
             spectrum = self.logs.directions.spectrum
             found["curvature"] = spectrum.curvature[spectrum.weights > 0].tolist()
             found["loss"] = spectrum.weights[spectrum.weights > 0].tolist()
-        elif not self.refusal:
+        elif self.logs.uses_trend:
             found["model"] = self.logs.trend.summary(self.logs.offset)
         return found
 
@@ -288,7 +298,7 @@ def fit_runs(runs: LoggedRun | Iterable[LoggedRun], *, floor: Floor = 0.0) -> Fi
         runs: Up to 100 runs, of any optimizers. Two or three with different schedules show the
             most, since only a change of rate shows how much of the loss is noise.
         floor: Any q is a fraction of the loss above this one; with "fit", of the loss above the
-            level at which the curve flattens out.
+            level at which the curve flattens out. Negative losses need it only for a q.
 
     Returns:
         The fit, which gives another run's loss and steps.
@@ -300,19 +310,17 @@ def fit_runs(runs: LoggedRun | Iterable[LoggedRun], *, floor: Floor = 0.0) -> Fi
     check_runs(given)
     if not 1 <= len(given) <= _MOST_RUNS:
         raise InputError(f"runs must hold 1 to {_MOST_RUNS} runs, got {'more' if given else 0}")
-    if (
-        any(run.optimizer.takes_vectors for run in given)
-        and len({r.optimizer.name for r in given}) > 1
-    ):
+    names = {run.optimizer.name for run in given}
+    if len(names) > 1 and any(run.optimizer.takes_vectors for run in given):
         raise InputError(
             "a vector rule's rate converts to no other's, so fit its runs by themselves"
         )
     settled = isinstance(floor, str) and floor == "fit"
-    offset = 0.0 if settled else checks.number("floor, unless it is 'fit',", floor, FINITE)
-    for run in given:
-        if not run.losses.max() - offset > 1e-100:
-            raise InputError("no loss is above the floor: give floor, the least loss possible")
-    fit = Fit(Explanation(given, offset, settled))
+    number = 0.0 if settled else checks.number("floor, unless it is 'fit',", floor, FINITE)
+    logs = Explanation(given, number, settled)
+    if not all(run.losses.max() - logs.offset > 1e-100 for run in given):
+        raise InputError("no loss is above the floor: give floor, the least loss possible")
+    fit = Fit(logs)
     _ = fit.residual  # the work is done now, under this call's progress bar
     return fit
 

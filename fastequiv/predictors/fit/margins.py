@@ -1,7 +1,7 @@
 """How far off the model may be, from how far an optimizer's settings lie from the logged ones."""
 
 import math
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 from fastequiv.counts import NEVER, Steps
 from fastequiv.optimizers import SGD, Optimizer
@@ -14,6 +14,7 @@ _SAME = (0.04, 0.04)
 _HIGHER_RATE = (0.04, 0.14)
 _LOWER_RATE = (0.11, 0.03)
 _LARGER_BATCH = (0.11, 0.03)
+_LARGER_ADAPTIVE_BATCH = (0.11, math.log(2) / 4)  # past the critical size, its clock gains nothing
 _SMALLER_BATCH = (0.03, 0.14)
 _MEMORY = (0.04, 0.04)  # of momentum, or of an adaptive optimizer's averages
 _DECAY = (0.5, 0.5)  # for each e-fold by which it shrinks the weights, more or less, in a log
@@ -21,6 +22,7 @@ _OTHER_CLIPPING = (0.3, 0.7)  # a guess, since a log does not show when it binds
 _OTHER_RULE = (1.2, 1.2)
 _DRAG = 0.02  # a network gains a little less than its clock from each doubling of the rate
 _START_UP = 2.5  # a first overshoot may win or lose this many times momentum's memory
+_WIDEST = 20.0  # keeps a count finite
 
 SAFE_RISE = 2.05  # a run that was stable shows as much for this factor on its rate
 
@@ -57,6 +59,11 @@ class Margins:
     start_up: float  # steps that it may gain or lose besides
     drag: float  # the logarithm of the factor by which it is expected to fall behind its clock
 
+    def widened(self, lost: float) -> "Margins":
+        """For a run that may not lose this much on its clock, or gain it if it is negative."""
+        fewer, more = math.hypot(self.fewer, max(lost, 0)), math.hypot(self.more, min(lost, 0))
+        return replace(self, fewer=min(fewer, _WIDEST), more=min(more, _WIDEST))
+
     def around(self, low: Steps, high: Steps) -> tuple[Steps, Steps]:
         """A range with all of them added."""
         if low < NEVER:
@@ -73,7 +80,8 @@ def margins(logged: Settings, asked: Settings, steps: float, noisy: bool) -> Mar
     rate = math.log2(asked.rate / logged.rate if noisy else asked.peak / logged.peak)
     batch = math.log2(asked.batch / logged.batch)
     decays = [one.optimizer.settings.get("weight_decay", 0.0) for one in (logged, asked)]
-    terms = [(float(noisy), _SAME), (abs(batch), _LARGER_BATCH if batch > 0 else _SMALLER_BATCH)]
+    larger_batch = _LARGER_BATCH if isinstance(asked.optimizer, SGD) else _LARGER_ADAPTIVE_BATCH
+    terms = [(float(noisy), _SAME), (abs(batch), larger_batch if batch > 0 else _SMALLER_BATCH)]
     if same_rule:
         terms.append((abs(rate), _HIGHER_RATE if rate > 0 else _LOWER_RATE))
         terms.append((min(abs(decays[0] - decays[1]) * logged.rate * steps, 5), _DECAY))
@@ -86,7 +94,7 @@ def margins(logged: Settings, asked: Settings, steps: float, noisy: bool) -> Mar
     fewer, more = (math.hypot(*(size * pair[side] for size, pair in terms)) for side in (0, 1))
     start_up = _START_UP * abs(asked.memory - logged.memory)
     drag = _DRAG * max(rate, 0) if noisy and same_rule else 0.0
-    return Margins(min(fewer, 20), min(more, 20), start_up, drag)
+    return Margins(min(fewer, _WIDEST), min(more, _WIDEST), start_up, drag)
 
 
 def _memories_apart(one: Optimizer, other: Optimizer) -> float:

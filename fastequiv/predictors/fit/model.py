@@ -4,6 +4,7 @@ The loss is `floor + size·(U + head_start)^−exponent + Σ weight_j·v_j`. Eac
 the directions of one curvature. It relaxes toward `(rate / batch size)^power`.
 """
 
+import math
 from dataclasses import dataclass
 from typing import NamedTuple
 
@@ -30,13 +31,13 @@ class Shape(NamedTuple):
     def moves(self, pace: Pace, batch: float) -> Floats:
         if not pace.normalised:
             return pace.moves
-        factor = batch**self.batch_power / np.exp(self.log_grad)
-        return pace.angular_moves(np.exp(self.log_square)) * factor  # type: ignore[no-any-return]
+        factor = math.pow(batch, self.batch_power) / math.exp(self.log_grad)
+        return pace.angular_moves(math.exp(self.log_square)) * factor
 
     def mean_part(self, clock: Floats) -> Floats:
         """It is 1 where the logs end."""
-        logarithm = np.log((clock + self.head_start) / (1 + self.head_start))
-        return np.exp(np.minimum(-np.exp(self.log_exponent) * logarithm, 200))  # type: ignore[no-any-return]
+        logarithm: Floats = np.log((clock + self.head_start) / (1 + self.head_start))
+        return np.exp(np.minimum(-math.exp(self.log_exponent) * logarithm, 200))
 
 
 @dataclass(frozen=True)

@@ -68,14 +68,16 @@ class Outlook:
         loss = trend.loss(clock * np.exp(-behind), noise)
         error = np.hypot(np.hypot(trend.bend.error_at(clock), _SAME_RUN), trend.misfit * outside)
         error = np.hypot(error, self._error_from_heat(steps, clock, gap, side))
-        return loss * np.exp(side * error.clip(max=20))  # type: ignore[no-any-return]
+        factor: Floats = np.exp(side * error.clip(max=20))
+        return loss * factor
 
     def _outside(self, clock: Floats) -> Floats:
         """How far a clock is from the logs', in e-folds. It counts more if they cover little."""
         first = float(self.trend.clock.min())
         before = np.log((first + 1e-3) / (clock + 1e-3))
         covered = -math.log(first + 1e-3)
-        return np.maximum(before, np.log(clock + 1e-300)).clip(0) / np.clip(covered, 0.1, 1)  # type: ignore[no-any-return]
+        outside: Floats = np.maximum(before, np.log(clock + 1e-300)).clip(0)
+        return outside / min(max(covered, 0.1), 1)
 
     def _heat_gap(self, steps: Floats, clock: Floats) -> Floats:
         """How far the run's heat is from the logs' at the same clock. One that has ended fades."""
@@ -84,7 +86,7 @@ class Outlook:
             overshoot = np.maximum(clock.clip(max=1) - course.clock_at(log.step[-1:]), 0)
             gaps.append(np.abs(heat - np.interp(clock, course.clock, course.heat)))
             weights.append(np.exp(-_FADING * overshoot))
-        return np.average(gaps, axis=0, weights=weights)  # type: ignore[no-any-return]
+        return np.asarray(np.average(gaps, axis=0, weights=weights))
 
     @property
     def _noise_doubt(self) -> float:
@@ -108,4 +110,5 @@ class Outlook:
         first = self.trend.logged_courses[0]
         logged = np.interp(clock, first.clock, first.heat)
         change = np.log((self.course.heat_at(steps) + _COLD) / (logged + _COLD))
-        return np.log1p(unseen * np.maximum(side * change, 0))  # type: ignore[no-any-return]
+        gain: Floats = unseen * np.maximum(side * change, 0)
+        return np.log1p(gain)

@@ -44,8 +44,8 @@ class Pace:
         shrinking = 2 * self.decay * self.moves
         growth = self.moves**2 / self.lengths * -np.expm1(-shrinking - 1e-9) / (shrinking + 1e-9)
         squares = recurrence(np.exp(-shrinking), growth / start_square, start=1.0)
-        sizes = np.sqrt(squares)
-        return 2 * self.moves / (sizes[:-1] + sizes[1:] + 1e-100)  # type: ignore[no-any-return]
+        sizes: Floats = (np.sqrt(squares[:-1]) + np.sqrt(squares[1:]) + 1e-100) / 2
+        return self.moves / sizes
 
 
 def pace_of(optimizer: Optimizer, horizon: int, grad: float | None) -> Pace:

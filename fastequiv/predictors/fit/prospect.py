@@ -1,7 +1,7 @@
 """One optimizer, at one batch size, on the quadratic that explains some logs."""
 
 import math
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import cached_property
 
 import numpy as np
@@ -14,6 +14,8 @@ from fastequiv.predictors.fit.margins import SAFE_RISE, Margins, Settings, boldn
 from fastequiv.predictors.fit.outlook import Outlook
 from fastequiv.predictors.fit.pace import is_normalised, pace_of, peak_rate
 from fastequiv.predictors.fit.runs import LoggedRun
+
+TURNS_UPWARD = "No upper end: a logged loss turns upward, as when a network overfits."
 
 
 @dataclass(frozen=True)
@@ -45,9 +47,8 @@ class Prospect:
         if optimizer.preconditioning:
             return "a preconditioner needs the curvatures, which only SGD on a quadratic shows"
         names = {run.optimizer.name for run in logs.fitted}
-        if optimizer.name not in names and (
-            optimizer.takes_vectors or logs.first.optimizer.takes_vectors
-        ):
+        has_vectors = optimizer.takes_vectors or logs.first.optimizer.takes_vectors
+        if has_vectors and optimizer.name not in names:
             return (
                 f"a vector rule's rate converts to no other's; log a short run of {optimizer.name}"
             )
@@ -73,6 +74,8 @@ class Prospect:
         losses = self._curve(outlook, steps)
         exactness = losses / (outlook.curve(steps) + 1e-300)
         high = np.full(len(steps), np.inf) if self.danger else outlook.high(steps) * exactness
+        if self.logs.turned:
+            high[(outlook.course.clock_at(steps) > 1) | (steps > self.logs.turned.end)] = np.inf
         return losses, np.minimum(outlook.low(steps) * exactness, losses), np.maximum(high, losses)
 
     def _curve(self, outlook: Outlook, steps: Floats) -> Floats:
@@ -92,7 +95,29 @@ class Prospect:
         each = (
             margins(self._logged(run), self.settings, run.end, logs.noisy) for run in logs.fitted
         )
-        return min(each, key=lambda one: one.fewer + one.more)
+        return min(each, key=lambda one: one.fewer + one.more).widened(self._lost_to_growth)
+
+    @property
+    def _lost_to_growth(self) -> float:
+        """The logarithm of what another rate loses on the angular clock because its weights grow
+        otherwise. One log cannot show whether their size matters, as it does in a large network."""
+        if len(self.logs.fitted) > 1 or not is_normalised(
+            self.logs.first.optimizer, self.logs.grad
+        ):
+            return 0.0
+        logged = self._logged(self.logs.first)
+        if logged.rule != self.settings.rule:
+            return 0.0
+        pace, square = (
+            self.logs.trend.evidence.logs[0].pace,
+            math.exp(self.logs.trend.shape.log_square),
+        )
+        rise = self.settings.rate / logged.rate
+        turned = (
+            replace(pace, moves=pace.moves * k).angular_moves(square).sum() for k in (1, rise)
+        )
+        before, after = (max(float(angle), 1e-300) for angle in turned)
+        return math.log(rise * before / after)
 
     @cached_property
     def danger(self) -> str | None:

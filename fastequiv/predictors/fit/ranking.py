@@ -9,7 +9,7 @@ from fastequiv import checks, schedules
 from fastequiv.display import Table, Tabular, loss_span
 from fastequiv.optimizers import Optimizer
 from fastequiv.predictors.fit.pace import LONGEST_SCHEDULE, sampled
-from fastequiv.predictors.fit.prospect import Prospect
+from fastequiv.predictors.fit.prospect import TURNS_UPWARD, Prospect
 from fastequiv.schedules import Schedule
 
 _COOLDOWNS = (0.05, 0.1, 0.2, 0.3, 0.4, 0.5, 0.6, 0.7, 0.8, 0.9, 1.0)  # of what the warm-up leaves
@@ -88,10 +88,12 @@ def ranking(prospect: Prospect, steps: int, warmup: int | None) -> ScheduleRanki
         ranked.append(RankedSchedule(schedule, *losses))
     ranked.sort(key=lambda one: one.loss)
     notes = [prospect.danger] if prospect.danger else []
+    if logs.turned:
+        notes.append(TURNS_UPWARD)
     if logs.noisy and not logs.trend.evidence.shows_noise:
         notes.append(
-            "No log changes its rate, so what a cooldown gains is a guess. A run with one would "
-            "settle it."
+            "The logs do not show what a change of rate does, so what a cooldown gains is a guess. "
+            "A run with one would settle it."
         )
     return ScheduleRanking(plain, steps, tuple(ranked), tuple(notes))
 

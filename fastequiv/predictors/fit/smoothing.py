@@ -58,4 +58,4 @@ def falling(values: Floats, weights: Floats) -> Floats:
     """The nearest sequence that never rises. It averages only where noise hides the slope."""
     from scipy.optimize import isotonic_regression
 
-    return isotonic_regression(values, weights=weights, increasing=False).x  # type: ignore[no-any-return]
+    return np.asarray(isotonic_regression(values, weights=weights, increasing=False).x)

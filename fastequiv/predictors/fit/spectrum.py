@@ -199,7 +199,8 @@ def _local_mean(values: Floats, width: int) -> Floats:
 
 
 def _column_sizes(design: Floats) -> Floats:
-    return np.abs(design).max(axis=0).clip(1e-100)  # type: ignore[no-any-return]
+    sizes: Floats = np.abs(design).max(axis=0)
+    return sizes.clip(1e-100)
 
 
 def _nnls(

@@ -46,7 +46,7 @@ class Trend:
     def loss(self, clock: Floats, noise: Floats) -> Floats:
         """From a clock and a noise part. It follows the logs where they leave the model."""
         floor, size = self.weights[:2]
-        return (floor + size * self.shape.mean_part(clock) + noise) * self.bend.at(clock)  # type: ignore[no-any-return]
+        return self.bend.applied(clock, floor + size * self.shape.mean_part(clock), noise)
 
     def noise_part(self, course: Course, steps: Floats) -> Floats:
         return np.interp(steps, course.knots, course.noise @ self.weights[2:])
@@ -62,8 +62,11 @@ class Trend:
     @property
     def residual(self) -> float:
         """The root mean square of the model's relative errors, weighted as in the fit."""
-        errors = (self.curve - self.evidence.joined("loss")) / self.evidence.joined("level")
-        return float(np.sqrt(self.evidence.weights @ errors**2))
+        return float(np.sqrt(self.evidence.weights @ self._relative_errors**2))
+
+    @property
+    def _relative_errors(self) -> Floats:
+        return (self.curve - self.evidence.loss) / self.evidence.level
 
     @property
     def scatter(self) -> float:
@@ -83,8 +86,7 @@ class Trend:
     @cached_property
     def misfit(self) -> float:
         """The model's relative error, without the scatter from row to row."""
-        weights = self.evidence.weights
-        errors = (self.curve - self.evidence.joined("loss")) / self.evidence.joined("level")
+        weights, errors = self.evidence.weights, self._relative_errors
         stretch = (np.cumsum(weights) * _STRETCHES * len(self.evidence.logs)).astype(np.int64)
         sizes = np.bincount(stretch, weights) + 1e-300
         return float(np.sqrt(np.sum(np.bincount(stretch, weights * errors) ** 2 / sizes)))
@@ -154,12 +156,12 @@ def _solved(evidence: Evidence, shape: Shape, misfit: float) -> Trend:
         clocks.append(clock.mean(axis=1))
         columns.append(np.column_stack(parts))
     model = np.vstack(columns)
-    trust = np.sqrt(evidence.weights * _INDEPENDENT) / (misfit * evidence.joined("level"))
+    trust = np.sqrt(evidence.weights * _INDEPENDENT) / (misfit * evidence.level)
     # Further rows pull the noise toward its usual size, spread evenly over the curvatures.
     count, firmness = len(RELAXATIONS), _firmness(evidence)
     design = np.vstack([model * trust[:, None], firmness * np.eye(count + 2)[2:]])
     usual = np.full(count, _usual_noise(evidence, shape, reach) / count)
-    observed = np.append(evidence.joined("loss") * trust, firmness * usual)
+    observed = np.append(evidence.loss * trust, firmness * usual)
     sizes = np.abs(design).max(axis=0)
     weights = nnls(design / sizes, observed, maxiter=10_000)[0] / sizes
     return Trend(
@@ -191,13 +193,12 @@ def _usual_noise(evidence: Evidence, shape: Shape, reach: float) -> float:
         part *= min(np.sqrt(angle / _TUNED_ANGLE), 2)
     if not evidence.of_minibatches:
         part = max(part, min(_NOISE_PER_SCATTER * evidence.scatter, 0.5))
-    return float(part * evidence.noisy * evidence.joined("level").min())
+    return float(part * evidence.noisy * evidence.level.min())
 
 
 def _firmness(evidence: Evidence) -> float:
     """One over the prior's standard deviation for each curvature's noise. The sum is as uncertain
     as twice the loss's fall while the steps grow by a factor of e."""
-    fall = max(evidence.steepness, _LEAST_STEEPNESS) * evidence.joined("level").min()
-    return float(
-        (1.0 if evidence.shows_noise else _UNSEEN) * np.sqrt(len(RELAXATIONS)) / (2 * fall)
-    )
+    fall = max(evidence.steepness, _LEAST_STEEPNESS) * evidence.level.min()
+    firmness = float(np.sqrt(len(RELAXATIONS)) / (2 * fall))
+    return firmness if evidence.shows_noise else _UNSEEN * firmness
