@@ -136,6 +136,7 @@ def _frame(ax: Axes, begin: float, low: float, high: float, is_flat: bool) -> No
         margin = 0.04 * (high - low) or 0.1
         ax.set(ylim=(low - margin, high + margin), xlim=(0, None))
         ax.xaxis.set_major_formatter("{x:,.0f}")
+        ax.locator_params("x", nbins=6)  # so that long counts do not touch
     elif 0 < low < np.inf:
         ax.set(ylim=(low / 1.3, high * 1.3), xlim=(begin * 0.8, None))
         label_logarithmic(ax.yaxis, low / 1.3, high * 1.3)

@@ -106,7 +106,7 @@ def test_a_loss_that_turns_upward_has_no_upper_end():
     forecast = fit.predict(fe.Adam(), target=0.43)
     assert (forecast.high, "overfits" in forecast.notes[0]) == (fe.NEVER, True)
     assert fit.predict(fe.Adam(), target=0.5, endpoint="first").high < 2000
-    assert "turns upward" in fit.predict(fe.Adam(), target=0.2).refusal
+    assert "turns upward" in fit.predict(fe.Adam(), target=0.35).refusal
 
 
 def quadratic(size=1.0):
@@ -133,6 +133,15 @@ def test_a_power_law_that_fits_badly_makes_no_dip_between_the_first_rows():
 @pytest.mark.parametrize("lr", [5e-4, 2e-3])
 def test_the_range_allows_that_the_weights_size_does_not_matter(lr):
     forecast, true = asked(quadratic(20), fe.Adam(1e-3), 30_000, fe.Adam(lr))
+    assert forecast.low <= true <= forecast.high
+
+
+def test_two_logs_at_one_rate_do_not_show_that_it_does():
+    problem, logged = quadratic(20), (fe.Adam(1e-3), fe.Adam(1e-3, schedule=COSINE.schedule))
+    curves = [fe.loss_curve(problem, one, 30_000)[::50] for one in logged]
+    fit = fe.fit_runs(fe.LoggedRun(*pair, every=50) for pair in zip(curves, logged, strict=True))
+    forecast = fit.predict(fe.Adam(2e-3), target=curves[0][300], endpoint="first")
+    true = fe.steps_to(problem, fe.Adam(2e-3), curves[0][300]).first
     assert forecast.low <= true <= forecast.high
 
 

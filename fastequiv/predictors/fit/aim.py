@@ -6,7 +6,7 @@ from fastequiv import checks
 from fastequiv.checks import FRACTION, InputError, Interval
 from fastequiv.endpoints import Endpoint
 from fastequiv.predictors.fit.explanation import Explanation
-from fastequiv.predictors.fit.goal import Goal
+from fastequiv.predictors.fit.goal import SpectrumGoal
 from fastequiv.predictors.fit.runs import LoggedRun
 
 _DEEPEST = 0.25  # of the lowest logged loss
@@ -15,10 +15,10 @@ _FLATTENED = 0.2  # of the goal's height above a fitted floor, within which the 
 
 @dataclass(frozen=True)
 class Aim:
-    level: float  # above the floor that was given
+    level: float  # above the offset
     q: float
     endpoint: Endpoint
-    goal: Goal | None = None  # the same on the logs' directions, if they show any
+    goal: SpectrumGoal | None = None  # the same on the logs' directions, if they show any
     refusal: str | None = None
     notes: tuple[str, ...] = ()
 
@@ -34,7 +34,7 @@ def aim_of(logs: Explanation, q: float | None, target: float | None, endpoint: E
         q = checks.number("q", q, FRACTION)
         level = logs.floor + q * _fall(logs)
     else:
-        level = logs.first_end if logs.fitted else float(logs.first.losses[-1]) - logs.offset
+        level = logs.first_final_loss if logs.fitted else float(logs.first.losses[-1]) - logs.offset
     if not logs.fitted:
         return Aim(level, q or _fraction(logs, level), endpoint)
 
@@ -45,8 +45,13 @@ def aim_of(logs: Explanation, q: float | None, target: float | None, endpoint: E
     refusal = None
     if q and logs.lacks_floor:
         refusal = "the losses are negative, so give target, or give floor, the least loss possible"
-    elif q and logs.settled and logs.lowest - logs.floor >= _FLATTENED * (level - logs.floor):
+    elif q and logs.fits_floor and logs.lowest - logs.floor >= _FLATTENED * (level - logs.floor):
         refusal = "the log has not flattened out well below the goal, so give the floor as a number"
+    elif logs.turned and level < min(logs.lowest, logs.first_final_loss):
+        refusal = (
+            f"the fitted curve stays above {level + logs.offset:.4g}, and the loss of "
+            f"{logs.turned.optimizer} turns upward; to settle it, log a run whose loss does not"
+        )
     elif level < _DEEPEST * logs.lowest:
         refusal = beyond(logs, level)
     notes = _of_first_row(logs.first) if q else ()
@@ -55,11 +60,6 @@ def aim_of(logs: Explanation, q: float | None, target: float | None, endpoint: E
 
 def beyond(logs: Explanation, level: float) -> str:
     run = min(logs.fitted, key=lambda one: one.losses[-1])
-    if logs.turned:
-        return (
-            f"a loss of {level + logs.offset:.4g} lies below the logs, and that of "
-            f"{logs.turned.optimizer} turns upward; to settle it, log a run that does not"
-        )
     return (
         f"a loss of {level + logs.offset:.4g} lies beyond what the log shows, which ends at "
         f"{logs.lowest + logs.offset:.4g} (q = {_fraction(logs, logs.lowest):.4g}); "

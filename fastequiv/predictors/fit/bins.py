@@ -1,14 +1,15 @@
-"""A loss log of any length as a few hundred averages."""
+"""A log of any length as a few hundred averages, whose steps are known well enough for
+momentum's swings."""
 
 from dataclasses import dataclass, replace
 
 import numpy as np
 
 from fastequiv.checks import Floats, InputError, Integers
+from fastequiv.predictors.fit.smoothing import DEEPEST
 
 _GROWTH = 1.02  # from one bin's first step to the next one's
 _MOST_SINGLES = 100
-_DEEPEST = 1e-16  # of the highest loss; below that, a log shows rounding
 
 
 @dataclass(frozen=True)
@@ -80,9 +81,9 @@ def binned(steps: Integers, losses: Floats, singles: int) -> Bins:
     scale = np.maximum.accumulate(loss[::-1])[::-1]
     if not scale[0] > 1e-100:
         raise InputError("no loss is above the floor: give floor, the least loss possible")
-    kept = max(int((scale > _DEEPEST * scale[0]).sum()), 2)
+    kept = max(int((scale > DEEPEST * scale[0]).sum()), 2)
     spread = np.sqrt(np.maximum(square - offset**2, 0))
-    step, scale = steps[starts] + offset, scale.clip(_DEEPEST * scale[0])
+    step, scale = steps[starts] + offset, scale.clip(DEEPEST * scale[0])
     return Bins(step[:kept], spread[:kept], rows[:kept] * 1.0, loss[:kept], scale[:kept])
 
 

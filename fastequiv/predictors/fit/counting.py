@@ -40,7 +40,7 @@ def counted(prospect: Prospect, aim: Aim) -> Count | None:
         return None
     if prospect.danger:
         return _endangered(found, prospect, aim)
-    if prospect.logs.turned and (aim.endpoint == "sustained" or aim.level < prospect.logs.lowest):
+    if prospect.logs.turned and aim.endpoint == "sustained":
         return replace(found, high=NEVER, notes=(*found.notes, TURNS_UPWARD))
     return found
 

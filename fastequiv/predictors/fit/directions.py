@@ -10,7 +10,7 @@ from fastequiv.endpoints import Endpoint
 from fastequiv.optimizers import SGD
 from fastequiv.predictors.fit.bands import losses_by_direction
 from fastequiv.predictors.fit.bins import Bins, binned, transient, with_windows
-from fastequiv.predictors.fit.goal import Goal
+from fastequiv.predictors.fit.goal import SpectrumGoal
 from fastequiv.predictors.fit.runs import LoggedRun
 from fastequiv.predictors.fit.spectrum import SpectrumFit, fit_spectrum
 from fastequiv.problems import Quadratic
@@ -23,16 +23,16 @@ _PLAIN_MISFIT = 0.15  # more than a usual log's noise
 
 @dataclass(frozen=True)
 class Directions:
-    """Its losses are above the floor that was given."""
+    """Its losses are above the offset."""
 
     reference: SGD
     bins: Bins
     spectrum: SpectrumFit
-    settled: bool  # whether q is measured above the level at which the log flattens out
+    fits_floor: bool  # whether q is measured above the level at which the log flattens out
 
     @property
     def floor(self) -> float:
-        return float(self.spectrum.weights[0]) if self.settled else 0.0
+        return float(self.spectrum.weights[0]) if self.fits_floor else 0.0
 
     @property
     def residual(self) -> float:
@@ -104,19 +104,19 @@ class Directions:
             [losses_by_direction(optimizer, curvature, block) @ weights[used] for block in blocks]
         )
 
-    def goal(self, q: float | None, level: float | None, endpoint: Endpoint) -> Goal:
+    def goal(self, q: float | None, level: float | None, endpoint: Endpoint) -> SpectrumGoal:
         """A fraction of the first loss, or a loss, or else the loss at which the log ends."""
         end = np.array([float(self.bins.end)])
         [last] = losses_by_direction(self.reference, self.spectrum.curvature, end)
         if level is not None:
-            return Goal(self.spectrum, 0 * last, level, endpoint)
+            return SpectrumGoal(self.spectrum, 0 * last, level, endpoint)
         if q is None:
-            return Goal(self.spectrum, last, 0.0, endpoint)
+            return SpectrumGoal(self.spectrum, last, 0.0, endpoint)
         of_floor = np.zeros_like(last)
-        of_floor[0] = 1 - q if self.settled else 0
-        return Goal(self.spectrum, of_floor, q * float(self.bins.loss[0]), endpoint)
+        of_floor[0] = 1 - q if self.fits_floor else 0
+        return SpectrumGoal(self.spectrum, of_floor, q * float(self.bins.loss[0]), endpoint)
 
-    def reaching(self, goal: Goal) -> tuple[Floats, float] | None:
+    def reaching(self, goal: SpectrumGoal) -> tuple[Floats, float] | None:
         """Weights on which the log reaches the goal, and the step; None if it ends too soon."""
         weights, last = self.spectrum.weights, self.bins.end
         t0 = goal.steps(self.reference, weights, horizon=last)
@@ -131,17 +131,17 @@ def resolvable(run: LoggedRun) -> bool:
     return run.optimizer.linear or (run.optimizer.linear_rule and run.end <= _MOST_STEPPED)
 
 
-def resolved(run: LoggedRun, offset: float, settled: bool) -> Directions:
+def resolved(run: LoggedRun, offset: float, fits_floor: bool) -> Directions:
     reference, log = run.optimizer, run.log
     assert isinstance(reference, SGD)
     singles = transient(reference.momentum)
     bins = binned(run.steps, run.losses - offset if offset else run.losses, singles)
     if log and run.has_means:
         bins = with_windows(bins, log.first_steps, log.last_steps, singles)
-    found = Directions(reference, bins, fit_spectrum(bins, reference, settled), settled)
+    found = Directions(reference, bins, fit_spectrum(bins, reference, fits_floor), fits_floor)
     # Steep directions would also soak up noise, and predict that a plainer optimizer diverges.
     if found.residual > 1e-3 and reference.momentum and reference.linear and not reference.nesterov:
-        steep = replace(found, spectrum=fit_spectrum(bins, reference, settled, steep=True))
+        steep = replace(found, spectrum=fit_spectrum(bins, reference, fits_floor, steep=True))
         sparing = 3 * steep.spectrum.directions < len(bins.loss)
         if steep.residual < found.residual / 2 and (sparing or found.residual > _PLAIN_MISFIT):
             return steep

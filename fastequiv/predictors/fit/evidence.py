@@ -1,4 +1,4 @@
-"""Some logs side by side, and what they show before any model is fitted."""
+"""The points that a trend is fitted to, and what they show before it is."""
 
 from dataclasses import dataclass
 from functools import cached_property
@@ -10,8 +10,8 @@ from fastequiv.predictors.fit.points import Points
 from fastequiv.predictors.fit.smoothing import scatter
 
 _LONG_RUN = 20_000  # steps
-_FEWEST_POINTS = 6  # one more than the floor, the mean part's three parameters and the noise
-_ONE_RATE = 1.3  # the ratio up to which rates count as the same
+_FEWEST_POINTS = 6  # more than the parameters: the floor, the mean part's three and the noise
+ONE_RATE = 1.3  # the ratio up to which rates count as the same
 
 
 @dataclass(frozen=True)
@@ -72,4 +72,4 @@ class Evidence:
             rate = np.interp(late, log.pace.knots[1:], log.pace.moves / log.pace.lengths)
             rates.append(rate / self.batch(log.run.batch_size))
         joined = np.concatenate(rates)
-        return bool(joined.max() > _ONE_RATE * joined.min())
+        return bool(joined.max() > ONE_RATE * joined.min())

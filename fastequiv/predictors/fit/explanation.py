@@ -26,11 +26,11 @@ _AGREEMENT = 2e-3  # of the directions from one log with another log
 class Explanation:
     runs: tuple[LoggedRun, ...]
     given_floor: float
-    settled: bool  # whether the floor is to be fitted
+    fits_floor: bool  # whether the floor is to be fitted
 
     @cached_property
     def offset(self) -> float:
-        """What every loss here leaves out. Under a loss that goes negative, as a likelihood's may,
+        """What every loss here leaves out: the given floor. Under a loss that goes negative,
         it leaves room for as much of a fall again."""
         if self.given_floor or not any(map(_ends_negative, self.runs)):
             return self.given_floor
@@ -40,7 +40,7 @@ class Explanation:
     @property
     def lacks_floor(self) -> bool:
         """Whether nothing says what q would be measured from."""
-        return self.offset != self.given_floor and not self.settled
+        return self.offset != self.given_floor and not self.fits_floor
 
     @cached_property
     def failed(self) -> tuple[LoggedRun, ...]:
@@ -74,17 +74,17 @@ class Explanation:
         return next((run.grad for run in self.runs if run.grad), None)
 
     @cached_property
-    def attempt(self) -> Directions | None:
+    def best_directions(self) -> Directions | None:
         """The directions of the log of SGD that gets furthest, however well they fit."""
         logs = [run for run in self.fitted if resolvable(run)]
         if not logs or (self.noisy and len(self.fitted) > 1):  # then the logs show their noise
             return None
-        return resolved(min(logs, key=lambda run: run.losses[-1]), self.offset, self.settled)
+        return resolved(min(logs, key=lambda run: run.losses[-1]), self.offset, self.fits_floor)
 
     @cached_property
     def directions(self) -> Directions | None:
         """Those that explain every log, if any do."""
-        found = self.attempt
+        found = self.best_directions
         if found is None or not found.is_exact:
             return None
         if self.noisy and not self.first.of_minibatches and is_restless(self.first.losses):
@@ -114,7 +114,7 @@ class Explanation:
     @cached_property
     def floor(self) -> float:
         """The level at which the logs flatten out, if q is measured above it; else 0."""
-        if not self.settled or not self.fitted:
+        if not self.fits_floor or not self.fitted:
             return 0.0
         if self.directions:
             return self.directions.floor
@@ -123,7 +123,7 @@ class Explanation:
         return float(self.trend.loss(np.array([1e30]), noise)[0])
 
     @cached_property
-    def first_end(self) -> float:
+    def first_final_loss(self) -> float:
         """The fitted loss at which the first log ends."""
         end = np.array([float(self.first.end)])
         if self.directions and isinstance(self.first.optimizer, SGD):

@@ -104,7 +104,7 @@ class Fit(Tabular):
     @property
     def problem(self) -> Quadratic:
         """The fitted problem, for logs of SGD on a quadratic."""
-        attempt = self.logs.attempt
+        attempt = self.logs.best_directions
         if attempt is None or not (self.logs.directions or len(self.runs) == 1):
             raise InputError(self.refusal or _NO_PROBLEM)
         if attempt.misfit:
@@ -315,9 +315,9 @@ def fit_runs(runs: LoggedRun | Iterable[LoggedRun], *, floor: Floor = 0.0) -> Fi
         raise InputError(
             "a vector rule's rate converts to no other's, so fit its runs by themselves"
         )
-    settled = isinstance(floor, str) and floor == "fit"
-    number = 0.0 if settled else checks.number("floor, unless it is 'fit',", floor, FINITE)
-    logs = Explanation(given, number, settled)
+    fits_floor = isinstance(floor, str) and floor == "fit"
+    number = 0.0 if fits_floor else checks.number("floor, unless it is 'fit',", floor, FINITE)
+    logs = Explanation(given, number, fits_floor)
     if not all(run.losses.max() - logs.offset > 1e-100 for run in given):
         raise InputError("no loss is above the floor: give floor, the least loss possible")
     fit = Fit(logs)

@@ -23,7 +23,7 @@ _PATIENCE = 3  # refuted steps in a row that end a scan
 
 
 @dataclass(frozen=True)
-class Goal:
+class SpectrumGoal:
     """The loss to reach, `row @ weights + constant`: it may rest on a fitted floor or end."""
 
     spectrum: SpectrumFit

@@ -5,7 +5,7 @@ the directions of one curvature. It relaxes toward `(rate / batch size)^power`.
 """
 
 import math
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import NamedTuple
 
 import numpy as np
@@ -33,6 +33,12 @@ class Shape(NamedTuple):
             return pace.moves
         factor = math.pow(batch, self.batch_power) / math.exp(self.log_grad)
         return pace.angular_moves(math.exp(self.log_square)) * factor
+
+    def lost_to_growth(self, pace: Pace, rise: float) -> float:
+        """The logarithm of the factor by which the clock gains less than the rate's rise."""
+        faster = replace(pace, moves=rise * pace.moves)
+        before, after = (max(float(self.moves(one, 1).sum()), 1e-100) for one in (pace, faster))
+        return math.log(max(rise * before / after, 1e-100))
 
     def mean_part(self, clock: Floats) -> Floats:
         """It is 1 where the logs end."""

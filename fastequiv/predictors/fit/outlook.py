@@ -16,17 +16,18 @@ from fastequiv.predictors.fit.trend import Trend
 _FAR = 0.25  # the error in the clock's logarithm, for each e-fold outside the logs
 _SAME_RUN = 1e-3  # the part of the loss by which two runs with the same settings differ
 _MEASURED_NOISE = 0.1  # the least relative error of a noise part that the logs show
+# For each unit of misfit: the noise part's relative error, and the loss's over its steepness.
 _DOUBT_PER_MISFIT, _FALLS_PER_MISFIT = 200.0, 1000.0
-_FADING = 3.0
+_FADING = 3.0  # e-folds of a log's say in the heat, for each unit of the clock past its end
 _COLD = 0.1  # a heat below which cooling gains little more
 # Noise that they do not show may be this part of the loss: in a long run, and in minibatches' logs.
-_TUNED_NOISE, _HIDDEN_NOISE = 0.03, 0.05
+_UNSEEN_IN_LONG_RUN, _UNSEEN_IN_MINIBATCHES = 0.03, 0.05
 _NOISE_PER_ERROR = 35.0  # otherwise the scatter is the weights' own, and so a sign of their noise
 
 
 @dataclass(frozen=True)
 class Outlook:
-    """Its losses are above the floor that was given."""
+    """Its losses are above the offset."""
 
     trend: Trend
     course: Course
@@ -105,8 +106,8 @@ class Outlook:
             return doubt * max(evidence.steepness, 0) * gap
         # As much of the loss may be noise as the logs' length and scatter suggest.
         from_scatter = _NOISE_PER_ERROR * self.trend.bend.error_at(clock)
-        shown = _HIDDEN_NOISE if evidence.of_minibatches else from_scatter
-        unseen = np.hypot(_TUNED_NOISE * evidence.maturity, shown) * evidence.noisy
+        shown = _UNSEEN_IN_MINIBATCHES if evidence.of_minibatches else from_scatter
+        unseen = np.hypot(_UNSEEN_IN_LONG_RUN * evidence.maturity, shown) * evidence.noisy
         first = self.trend.logged_courses[0]
         logged = np.interp(clock, first.clock, first.heat)
         change = np.log((self.course.heat_at(steps) + _COLD) / (logged + _COLD))

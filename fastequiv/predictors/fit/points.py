@@ -8,10 +8,9 @@ from fastequiv.checks import Floats, Integers
 from fastequiv.predictors.fit.mishaps import blew_up, spikes
 from fastequiv.predictors.fit.pace import Pace, pace_of
 from fastequiv.predictors.fit.runs import LoggedRun
-from fastequiv.predictors.fit.smoothing import falling
+from fastequiv.predictors.fit.smoothing import DEEPEST, falling
 
 _WINDOW_SAMPLES = (np.arange(8) + 0.5) / 8
-_DEEPEST = 1e-16  # of the highest loss; below that, a log shows rounding
 
 
 @dataclass(frozen=True)
@@ -20,7 +19,7 @@ class Points:
     pace: Pace
     samples: Floats  # a row of steps for each point, over which its loss is a mean
     step: Floats  # their middle
-    loss: Floats  # above the floor that was given
+    loss: Floats  # above the offset
     rows: Floats  # how many the point averages
     width: Floats  # the steps that it stands for
     level: Floats  # the loss without its ups and downs, and above 0
@@ -45,7 +44,7 @@ def points_of(run: LoggedRun, offset: float, grad: float | None) -> Points:
         first = run.log.first_steps[kept][starts]
         last = run.log.last_steps[kept][starts + rows.astype(np.int64) - 1]
         samples = first[:, None] + (last - first)[:, None] * _WINDOW_SAMPLES
-    level = falling(loss, rows).clip(_DEEPEST * np.abs(loss).max() + 1e-300)
+    level = falling(loss, rows).clip(DEEPEST * np.abs(loss).max() + 1e-300)
     width = np.diff(steps[starts], append=2.0 * steps[-1] - steps[-2])
     middle = samples.mean(axis=1)
     return Points(run, pace, samples, middle, loss, rows, width, level, run.steps[is_spike])

@@ -65,7 +65,7 @@ def fitted_problem(
     try:
         steps = landmarks(t0, transient(reference.settings["momentum"]))
         losses = loss_curve(problem, reference, steps, batch_size=batch_size)
-        found = resolved(LoggedRun(losses, reference, steps), 0.0, settled=False)
+        found = resolved(LoggedRun(losses, reference, steps), 0.0, fits_floor=False)
         return None if found.misfit or reference.preconditioning else found.problem.known_down_to(0)
     except InputError:
         return None

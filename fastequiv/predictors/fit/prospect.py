@@ -1,7 +1,7 @@
 """One optimizer, at one batch size, on the quadratic that explains some logs."""
 
 import math
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 from functools import cached_property
 
 import numpy as np
@@ -9,6 +9,7 @@ import numpy as np
 from fastequiv.checks import Floats
 from fastequiv.optimizers import SGD, Optimizer
 from fastequiv.predictors.fit.directions import Directions
+from fastequiv.predictors.fit.evidence import ONE_RATE
 from fastequiv.predictors.fit.explanation import Explanation
 from fastequiv.predictors.fit.margins import SAFE_RISE, Margins, Settings, boldness, margins
 from fastequiv.predictors.fit.outlook import Outlook
@@ -99,25 +100,15 @@ class Prospect:
 
     @property
     def _lost_to_growth(self) -> float:
-        """The logarithm of what another rate loses on the angular clock because its weights grow
-        otherwise. One log cannot show whether their size matters, as it does in a large network."""
-        if len(self.logs.fitted) > 1 or not is_normalised(
-            self.logs.first.optimizer, self.logs.grad
-        ):
+        """What another rate loses on the angular clock. Logs at one rate cannot show whether the
+        weights' size matters, as it does in a large network."""
+        logged = [self._logged(run) for run in self.logs.fitted]
+        rates, rules = [one.rate for one in logged], {one.rule for one in logged}
+        if max(rates) > ONE_RATE * min(rates) or rules != {self.settings.rule}:
             return 0.0
-        logged = self._logged(self.logs.first)
-        if logged.rule != self.settings.rule:
-            return 0.0
-        pace, square = (
-            self.logs.trend.evidence.logs[0].pace,
-            math.exp(self.logs.trend.shape.log_square),
-        )
-        rise = self.settings.rate / logged.rate
-        turned = (
-            replace(pace, moves=pace.moves * k).angular_moves(square).sum() for k in (1, rise)
-        )
-        before, after = (max(float(angle), 1e-300) for angle in turned)
-        return math.log(rise * before / after)
+        trend = self.logs.trend
+        rise = self.settings.rate / rates[0]
+        return trend.shape.lost_to_growth(trend.evidence.logs[0].pace, rise)
 
     @cached_property
     def danger(self) -> str | None:

@@ -5,6 +5,7 @@ import numpy as np
 from fastequiv.checks import Floats, Integers
 
 ROUNDING = 1e-5  # a scatter up to this is that of printed digits
+DEEPEST = 1e-16  # of the highest loss; below that, a log shows only rounding
 _WIDEST = 0.3  # a cell, in the logarithm of time
 _MOST_ROWS = 2000
 _UNEVEN = 2.0

@@ -62,10 +62,10 @@ class SpectrumFit:
         return weights / sizes if misfit <= least + allowance else None
 
 
-def fit_spectrum(bins: Bins, reference: SGD, settled: bool, steep: bool = False) -> SpectrumFit:
+def fit_spectrum(bins: Bins, reference: SGD, fits_floor: bool, steep: bool = False) -> SpectrumFit:
     """Fits in relative error, adding finer curvatures beside those in use for as long as that
     helps. Then it measures the noise around that fit, and fits again by the noise."""
-    bands, columns, weights = _refined(bins, reference, _grid(bins, reference, settled, steep))
+    bands, columns, weights = _refined(bins, reference, _grid(bins, reference, fits_floor, steep))
     curvature, hidden = bands.curvature, bands.hidden_swings(weights)
     noise, errors = _errors(bins, columns @ weights, int(np.count_nonzero(weights)))
     if bins.every > 1 and bands.blur.any():
@@ -148,17 +148,17 @@ def _without_stray_tops(
     return weights
 
 
-def _grid(bins: Bins, reference: SGD, settled: bool, steep: bool) -> Floats:
+def _grid(bins: Bins, reference: SGD, fits_floor: bool, steep: bool) -> Floats:
     """From too flat to move within the log, up to a quarter turn a step. A steeper direction
     looks much like a flatter one, so those are left out unless `steep` asks for them. In a log
-    that has `settled`, every direction has visibly moved by the end."""
+    whose floor is fitted, every direction has visibly moved by the end."""
     if 1e-20 < reference.largest_rate < np.inf:
         reference = reference.replace(lr=reference.largest_rate, schedule=None)
     momentum = reference.momentum
     unit = 1 / (reference.lr * max(reference.gain, 1e-6))
     quarter_turn = unit * (1 if reference.nesterov else 1 + momentum)
     top = (1 - 1e-9) * (unit * (1 + momentum**0.5) ** 2 if steep else quarter_turn)
-    flattest = (0.3 if settled else 0.01) / float(reach(reference, bins.step[-1]))
+    flattest = (0.3 if fits_floor else 0.01) / float(reach(reference, bins.step[-1]))
     slopes = np.exp(np.arange(np.log(top), np.log(flattest), -_SPACING))
     # Fast directions differ by 1 − h, and oscillating ones by their angle a step.
     most = 2 * bins.step[-1] if bins.end <= BRIEF else _ANGLES
