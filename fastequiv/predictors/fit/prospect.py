@@ -9,11 +9,14 @@ import numpy as np
 from fastequiv.checks import Floats
 from fastequiv.optimizers import SGD, Optimizer
 from fastequiv.predictors.fit.directions import Directions
+from fastequiv.predictors.fit.evidence import ONE_RATE
 from fastequiv.predictors.fit.explanation import Explanation
 from fastequiv.predictors.fit.margins import SAFE_RISE, Margins, Settings, boldness, margins
 from fastequiv.predictors.fit.outlook import Outlook
 from fastequiv.predictors.fit.pace import is_normalised, pace_of, peak_rate
 from fastequiv.predictors.fit.runs import LoggedRun
+
+TURNS_UPWARD = "No upper end: a logged loss turns upward, as when a network overfits."
 
 
 @dataclass(frozen=True)
@@ -45,9 +48,8 @@ class Prospect:
         if optimizer.preconditioning:
             return "a preconditioner needs the curvatures, which only SGD on a quadratic shows"
         names = {run.optimizer.name for run in logs.fitted}
-        if optimizer.name not in names and (
-            optimizer.takes_vectors or logs.first.optimizer.takes_vectors
-        ):
+        has_vectors = optimizer.takes_vectors or logs.first.optimizer.takes_vectors
+        if has_vectors and optimizer.name not in names:
             return (
                 f"a vector rule's rate converts to no other's; log a short run of {optimizer.name}"
             )
@@ -73,6 +75,8 @@ class Prospect:
         losses = self._curve(outlook, steps)
         exactness = losses / (outlook.curve(steps) + 1e-300)
         high = np.full(len(steps), np.inf) if self.danger else outlook.high(steps) * exactness
+        if self.logs.turned:
+            high[(outlook.course.clock_at(steps) > 1) | (steps > self.logs.turned.end)] = np.inf
         return losses, np.minimum(outlook.low(steps) * exactness, losses), np.maximum(high, losses)
 
     def _curve(self, outlook: Outlook, steps: Floats) -> Floats:
@@ -92,7 +96,19 @@ class Prospect:
         each = (
             margins(self._logged(run), self.settings, run.end, logs.noisy) for run in logs.fitted
         )
-        return min(each, key=lambda one: one.fewer + one.more)
+        return min(each, key=lambda one: one.fewer + one.more).widened(self._lost_to_growth)
+
+    @property
+    def _lost_to_growth(self) -> float:
+        """What another rate loses on the angular clock. Logs at one rate cannot show whether the
+        weights' size matters, as it does in a large network."""
+        logged = [self._logged(run) for run in self.logs.fitted]
+        rates, rules = [one.rate for one in logged], {one.rule for one in logged}
+        if max(rates) > ONE_RATE * min(rates) or rules != {self.settings.rule}:
+            return 0.0
+        trend = self.logs.trend
+        rise = self.settings.rate / rates[0]
+        return trend.shape.lost_to_growth(trend.evidence.logs[0].pace, rise)
 
     @cached_property
     def danger(self) -> str | None:
