@@ -6,7 +6,7 @@ from fastequiv import checks
 from fastequiv.checks import FRACTION, InputError, Interval
 from fastequiv.endpoints import Endpoint
 from fastequiv.predictors.fit.explanation import Explanation
-from fastequiv.predictors.fit.goal import SpectrumGoal
+from fastequiv.predictors.fit.resolved.goal import SpectrumGoal
 from fastequiv.predictors.fit.runs import LoggedRun
 
 _DEEPEST = 0.25  # of the lowest logged loss

@@ -9,8 +9,8 @@ from fastequiv.counts import NEVER, Steps
 from fastequiv.optimizers import SGD
 from fastequiv.predictors.fit.aim import Aim
 from fastequiv.predictors.fit.explanation import Explanation
-from fastequiv.predictors.fit.outlook import Outlook
 from fastequiv.predictors.fit.pace import defined_until
+from fastequiv.predictors.fit.power_law.outlook import Outlook
 from fastequiv.predictors.fit.prospect import TURNS_UPWARD, Prospect
 from fastequiv.predictors.response import stability_edge
 

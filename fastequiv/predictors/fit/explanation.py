@@ -10,13 +10,13 @@ from functools import cached_property
 import numpy as np
 
 from fastequiv.optimizers import SGD
-from fastequiv.predictors.fit.directions import Directions, resolvable, resolved
-from fastequiv.predictors.fit.evidence import Evidence
 from fastequiv.predictors.fit.mishaps import blew_up, falls, turns_upward
-from fastequiv.predictors.fit.points import points_of
+from fastequiv.predictors.fit.power_law.evidence import Evidence
+from fastequiv.predictors.fit.power_law.points import points_of
+from fastequiv.predictors.fit.power_law.trend import Trend, fit_trend
+from fastequiv.predictors.fit.resolved.directions import Directions, resolvable, resolved
 from fastequiv.predictors.fit.runs import LoggedRun
 from fastequiv.predictors.fit.smoothing import ROUNDING, is_restless, scatter
-from fastequiv.predictors.fit.trend import Trend, fit_trend
 
 _FEW = 12  # rows
 _AGREEMENT = 2e-3  # of the directions from one log with another log

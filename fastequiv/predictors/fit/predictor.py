@@ -58,8 +58,8 @@ def fitted_problem(
 ) -> Quadratic | None:
     """The problem fitted to the reference's loss curve up to t0, or None if no quadratic fits. It
     is only asked about the loss that the reference reached there."""
-    from fastequiv.predictors.fit.bins import landmarks, transient
-    from fastequiv.predictors.fit.directions import resolved
+    from fastequiv.predictors.fit.resolved.bins import landmarks, transient
+    from fastequiv.predictors.fit.resolved.directions import resolved
     from fastequiv.predictors.fit.runs import LoggedRun
 
     try:

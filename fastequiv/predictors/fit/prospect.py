@@ -8,12 +8,12 @@ import numpy as np
 
 from fastequiv.checks import Floats
 from fastequiv.optimizers import SGD, Optimizer
-from fastequiv.predictors.fit.directions import Directions
-from fastequiv.predictors.fit.evidence import ONE_RATE
 from fastequiv.predictors.fit.explanation import Explanation
 from fastequiv.predictors.fit.margins import SAFE_RISE, Margins, Settings, boldness, margins
-from fastequiv.predictors.fit.outlook import Outlook
 from fastequiv.predictors.fit.pace import is_normalised, pace_of, peak_rate
+from fastequiv.predictors.fit.power_law.evidence import ONE_RATE
+from fastequiv.predictors.fit.power_law.outlook import Outlook
+from fastequiv.predictors.fit.resolved.directions import Directions
 from fastequiv.predictors.fit.runs import LoggedRun
 
 TURNS_UPWARD = "No upper end: a logged loss turns upward, as when a network overfits."

@@ -10,8 +10,8 @@ from fastequiv.checks import Floats
 from fastequiv.counts import NEVER, Steps
 from fastequiv.endpoints import Endpoint
 from fastequiv.predictors.fit.margins import Margins
-from fastequiv.predictors.fit.model import Course
-from fastequiv.predictors.fit.trend import Trend
+from fastequiv.predictors.fit.power_law.model import Course
+from fastequiv.predictors.fit.power_law.trend import Trend
 
 _FAR = 0.25  # the error in the clock's logarithm, for each e-fold outside the logs
 _SAME_RUN = 1e-3  # the part of the loss by which two runs with the same settings differ

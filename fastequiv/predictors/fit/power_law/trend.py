@@ -7,10 +7,10 @@ import numpy as np
 
 from fastequiv import threads
 from fastequiv.checks import Floats
-from fastequiv.predictors.fit.bend import Bend, bend_of
-from fastequiv.predictors.fit.evidence import Evidence
-from fastequiv.predictors.fit.model import RELAXATIONS, Course, Shape, course_of
 from fastequiv.predictors.fit.pace import Pace
+from fastequiv.predictors.fit.power_law.bend import Bend, bend_of
+from fastequiv.predictors.fit.power_law.evidence import Evidence
+from fastequiv.predictors.fit.power_law.model import RELAXATIONS, Course, Shape, course_of
 
 # What the logs leave open is taken from these. A shape's prior is normal.
 _USUAL = Shape(np.log(0.5), 0.0, 0.8, np.log(0.02**2), 0.25, 0.0)

@@ -6,7 +6,7 @@ from functools import cached_property
 import numpy as np
 
 from fastequiv.checks import Floats
-from fastequiv.predictors.fit.points import Points
+from fastequiv.predictors.fit.power_law.points import Points
 from fastequiv.predictors.fit.smoothing import scatter
 
 _LONG_RUN = 20_000  # steps

@@ -8,11 +8,11 @@ import numpy as np
 from fastequiv.checks import Floats
 from fastequiv.endpoints import Endpoint
 from fastequiv.optimizers import SGD
-from fastequiv.predictors.fit.bands import losses_by_direction
-from fastequiv.predictors.fit.bins import Bins, binned, transient, with_windows
-from fastequiv.predictors.fit.goal import SpectrumGoal
+from fastequiv.predictors.fit.resolved.bands import losses_by_direction
+from fastequiv.predictors.fit.resolved.bins import Bins, binned, transient, with_windows
+from fastequiv.predictors.fit.resolved.goal import SpectrumGoal
+from fastequiv.predictors.fit.resolved.spectrum import SpectrumFit, fit_spectrum
 from fastequiv.predictors.fit.runs import LoggedRun
-from fastequiv.predictors.fit.spectrum import SpectrumFit, fit_spectrum
 from fastequiv.problems import Quadratic
 
 _EXACT, _MOST_MISFIT = 2e-4, 0.01  # beyond the noise, as a part of the loss

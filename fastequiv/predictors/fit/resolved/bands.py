@@ -12,7 +12,7 @@ import numpy as np
 from fastequiv.checks import Floats
 from fastequiv.measure import trajectory
 from fastequiv.optimizers import SGD
-from fastequiv.predictors.fit.bins import Bins, Stretches, transient
+from fastequiv.predictors.fit.resolved.bins import Bins, Stretches, transient
 from fastequiv.predictors.response import (
     blurred_swing,
     error_after,

@@ -9,7 +9,7 @@ from dataclasses import dataclass
 import numpy as np
 
 from fastequiv.checks import Floats
-from fastequiv.predictors.fit.evidence import Evidence
+from fastequiv.predictors.fit.power_law.evidence import Evidence
 from fastequiv.predictors.fit.smoothing import cells_of, means
 
 _NARROWEST = 0.1  # a cell, in the clock's logarithm

@@ -9,8 +9,8 @@ import numpy as np
 from fastequiv import threads
 from fastequiv.checks import Floats
 from fastequiv.optimizers import SGD
-from fastequiv.predictors.fit.bands import BRIEF, Bands
-from fastequiv.predictors.fit.bins import Bins, transient
+from fastequiv.predictors.fit.resolved.bands import BRIEF, Bands
+from fastequiv.predictors.fit.resolved.bins import Bins, transient
 from fastequiv.predictors.response import reach
 
 _SPACING = np.log(10) / 10

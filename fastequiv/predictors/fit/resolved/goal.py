@@ -10,9 +10,9 @@ from fastequiv.counts import LAST_STEP, NEVER, Steps
 from fastequiv.endpoints import Endpoint
 from fastequiv.measure import steps_to
 from fastequiv.optimizers import SGD
-from fastequiv.predictors.fit.bands import losses_by_direction
-from fastequiv.predictors.fit.bins import transient
-from fastequiv.predictors.fit.spectrum import SpectrumFit
+from fastequiv.predictors.fit.resolved.bands import losses_by_direction
+from fastequiv.predictors.fit.resolved.bins import transient
+from fastequiv.predictors.fit.resolved.spectrum import SpectrumFit
 from fastequiv.predictors.response import stability_edge
 from fastequiv.problems import Quadratic
 

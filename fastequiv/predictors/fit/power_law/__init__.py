@@ -1,0 +1,1 @@
+"""The quadratic with its spectrum tied to a power law, which serves any optimizer."""

@@ -1,0 +1,1 @@
+"""The quadratic with its spectrum resolved into directions, from a log of SGD."""
