@@ -1,6 +1,6 @@
 """Predictions from a run
 
-`fit_loss_curve` on a log that is already in memory, followed by one prediction with its range. Then
+A fit to logs that are already in memory, followed by one prediction with its range. Then
 a sweep with the `curvature` predictor, which includes finding each cell's `t0`.
 """
 
@@ -10,6 +10,7 @@ import pytest
 import fastequiv as fe
 from bench.tools.table import power
 from bench.workloads import case
+from fastequiv.schedules import cosine, step, warmup
 
 PLAIN, HEAVY = fe.SGD(lr=0.1), fe.SGD(lr=0.1, momentum=0.9)
 
@@ -47,6 +48,25 @@ def test_fit_high_momentum(measure, momentum, noise):
         tolerance=0.01,
         within=1,
     )
+
+
+@pytest.mark.parametrize("steps", [case(10**4, quick=True), 10**5, 10**6])
+def test_three_runs_of_adamw(measure, steps):
+    shapes = warmup(steps // 50), cosine(steps, 0.1, steps // 50), step([steps // 2], 0.3)
+    optimizers = [fe.AdamW(1e-3, weight_decay=0.1, schedule=shape) for shape in shapes]
+    generator, logs = np.random.default_rng(0), []
+    for optimizer in optimizers:
+        factors = optimizer.schedule.factors(0, steps)
+        losses = 2 + (1e-3 + factors.cumsum() / steps) ** -0.3 + 0.1 * factors
+        logs.append(losses + generator.normal(0, 1e-3, steps))
+    target = logs[1][steps // 2 - 50 : steps // 2 + 50].mean()
+
+    def forecast():
+        fit = fe.fit_runs(map(fe.LoggedRun, logs, optimizers))
+        return fit.predict(optimizers[1], target=target).steps
+
+    label = f"Fit to three runs of AdamW, {power(steps)} rows each"
+    measure(label, forecast, expected=steps // 2, tolerance=0.05, within=2)
 
 
 @pytest.mark.parametrize("name", ["SGD", "momentum"])

@@ -9,7 +9,8 @@ from fastequiv.checks import Floats
 from fastequiv.predictors.fit.power_law.points import Points
 from fastequiv.predictors.fit.smoothing import scatter
 
-_LONG_RUN = 20_000  # steps
+_LONG_RUN = 16_000  # steps
+_FLAT = 0.15  # a steepness
 _FEWEST_POINTS = 6  # more than the parameters: the floor, the mean part's three and the noise
 ONE_RATE = 1.3  # the ratio up to which rates count as the same
 
@@ -58,8 +59,9 @@ class Evidence:
 
     @property
     def maturity(self) -> float:
-        """From 0 to 1. A long run is mostly a large network at a tuned rate, where noise rules."""
-        return min(self.length / _LONG_RUN, 1.0)
+        """From 0 to 1. A long run whose loss has flattened is mostly a large network at a tuned
+        rate, where noise rules."""
+        return float(min(self.length / _LONG_RUN, 1.0) * _FLAT / max(self.steepness, _FLAT)) ** 2
 
     @cached_property
     def shows_noise(self) -> bool:

@@ -96,7 +96,7 @@ def fit_trend(evidence: Evidence, grad: float | None) -> Trend:
     """The logs weigh against the priors by how well the model fits them, so it fits twice."""
     usual = _USUAL._replace(
         # A short run's weights have seldom outgrown their start.
-        log_square=_USUAL.log_square - 3 * np.log(evidence.maturity),
+        log_square=_USUAL.log_square - 2 * np.log(max(evidence.maturity, 1e-4)),
         log_grad=_first_log_grad(evidence, grad),
     )
     trend = _solved(evidence, usual._replace(head_start=0.01), _LEAST_MISFIT)
