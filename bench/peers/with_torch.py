@@ -7,7 +7,7 @@ def curve(optimizer, curvature, steps, x0=1.0):
 
     curvature = torch.tensor(curvature)
     x, losses = torch.ones_like(curvature), torch.empty(steps + 1, dtype=torch.float64)
-    ours_alone = ("schedule", "ema", "preconditioner")
+    ours_alone = ("schedule", "ema", "preconditioner", "clip_norm")
     arguments = {key: value for key, value in optimizer.arguments.items() if key not in ours_alone}
     # RMSprop has no fused form.
     form = {"foreach": False} if optimizer.name == "RMSprop" else {"fused": True}
