@@ -102,6 +102,8 @@ class Prospect:
     def _lost_to_growth(self) -> float:
         """What another rate loses on the angular clock. Logs at one rate cannot show whether the
         weights' size matters, as it does in a large network."""
+        if isinstance(self.optimizer, SGD):
+            return 0.0
         logged = [self._logged(run) for run in self.logs.fitted]
         rates, rules = [one.rate for one in logged], {one.rule for one in logged}
         if max(rates) > ONE_RATE * min(rates) or rules != {self.settings.rule}:
