@@ -13,6 +13,7 @@ from fastequiv.predictors.fit.resolved.bins import Bins, binned, transient, with
 from fastequiv.predictors.fit.resolved.goal import SpectrumGoal
 from fastequiv.predictors.fit.resolved.spectrum import SpectrumFit, fit_spectrum
 from fastequiv.predictors.fit.runs import LoggedRun
+from fastequiv.predictors.fit.smoothing import scatter
 from fastequiv.problems import Quadratic
 
 _EXACT, _MOST_MISFIT = 2e-4, 0.01  # beyond the noise, as a part of the loss
@@ -140,9 +141,17 @@ def resolved(run: LoggedRun, offset: float, fits_floor: bool) -> Directions:
         bins = with_windows(bins, log.first_steps, log.last_steps, singles)
     found = Directions(reference, bins, fit_spectrum(bins, reference, fits_floor), fits_floor)
     # Steep directions would also soak up noise, and predict that a plainer optimizer diverges.
-    if found.residual > 1e-3 and reference.momentum and reference.linear and not reference.nesterov:
+    may_swing = reference.momentum and reference.linear and not reference.nesterov
+    if may_swing and found.residual > max(1e-3, 1.5 * _late_scatter(run, bins, singles)):
         steep = replace(found, spectrum=fit_spectrum(bins, reference, fits_floor, steep=True))
         sparing = 3 * steep.spectrum.directions < len(bins.loss)
         if steep.residual < found.residual / 2 and (sparing or found.residual > _PLAIN_MISFIT):
             return steep
     return found
+
+
+def _late_scatter(run: LoggedRun, bins: Bins, swinging: int) -> float:
+    """The residual that no spectrum can explain, if the log goes on long after any swings."""
+    if run.end < 10 * swinging:
+        return 0.0
+    return scatter(run.losses) * float(np.sqrt(np.mean(1 / bins.rows)))
