@@ -18,6 +18,7 @@ _SPREAD = Shape(1.0, 10.0, 0.1, 2.0, 0.15, 3.0)
 _LOWEST = Shape(-4.0, 1e-9, 0.3, -60.0, -0.5, -300.0)
 _HIGHEST = Shape(3.0, 30.0, 1.5, 60.0, 1.0, 300.0)
 _SCALE = Shape(1.0, 0.05, 0.3, 1.0, 0.3, 1.0)  # a change that matters, for the search
+_LEAST_MATURITY = 0.04  # which starts the weights at 0.5
 _NOISE_PER_SCATTER = 3.0
 _TUNED_NOISE, _TUNED_ANGLE = 0.055, 0.01  # a part of the loss, where a step turns by that angle
 _LEAST_STEEPNESS = 0.03
@@ -96,7 +97,7 @@ def fit_trend(evidence: Evidence, grad: float | None) -> Trend:
     """The logs weigh against the priors by how well the model fits them, so it fits twice."""
     usual = _USUAL._replace(
         # A short run's weights have seldom outgrown their start.
-        log_square=_USUAL.log_square - 2 * np.log(max(evidence.maturity, 1e-4)),
+        log_square=_USUAL.log_square - 2 * np.log(max(evidence.maturity, _LEAST_MATURITY)),
         log_grad=_first_log_grad(evidence, grad),
     )
     trend = _solved(evidence, usual._replace(head_start=0.01), _LEAST_MISFIT)
