@@ -15,11 +15,7 @@ from fastequiv.schedules import cosine, step, warmup
 PLAIN, HEAVY = fe.SGD(lr=0.1), fe.SGD(lr=0.1, momentum=0.9)
 
 
-@pytest.mark.parametrize("rows", [case(10**6, quick=True), 10**7])
-@pytest.mark.parametrize("noise", [0, 0.05])
-@pytest.mark.parametrize("name", ["SGD", "momentum"])
-def test_fit(measure, name, noise, rows):
-    reference, optimizer = (PLAIN, HEAVY) if name == "SGD" else (HEAVY, PLAIN)
+def measure_fit(measure, name, reference, optimizer, noise, rows, within):
     problem = fe.Quadratic.from_shares(np.geomspace(1 / rows, 5, 30), 1)
     losses = fe.loss_curve(problem, reference, rows - 1)
     target = losses[rows // 10]
@@ -29,25 +25,23 @@ def test_fit(measure, name, noise, rows):
         lambda: fe.fit_loss_curve(losses, reference).predict(optimizer, target=target).steps,
         expected=fe.steps_to(problem, optimizer, target).sustained,
         tolerance=0.01,
-        within=0.2 if rows == 10**6 else None,
+        within=within,
     )
+
+
+@pytest.mark.parametrize("rows", [case(10**6, quick=True), 10**7])
+@pytest.mark.parametrize("noise", [0, 0.05])
+@pytest.mark.parametrize("name", ["SGD", "momentum"])
+def test_fit(measure, name, noise, rows):
+    pair = (PLAIN, HEAVY) if name == "SGD" else (HEAVY, PLAIN)
+    measure_fit(measure, name, *pair, noise, rows, within=0.2 if rows == 10**6 else None)
 
 
 @pytest.mark.parametrize("noise", [0, 0.05])
 @pytest.mark.parametrize("momentum", [0.99, 0.999])
 def test_fit_high_momentum(measure, momentum, noise):
-    reference, rows = fe.SGD(lr=0.1, momentum=momentum), 10**6
-    problem = fe.Quadratic.from_shares(np.geomspace(1 / rows, 5, 30), 1)
-    losses = fe.loss_curve(problem, reference, rows - 1)
-    target = losses[rows // 10]
-    losses *= np.random.default_rng(0).normal(1, noise, rows)
-    measure(
-        f"Fit to {power(rows)} rows of momentum {momentum}, {noise:.0%} noise",
-        lambda: fe.fit_loss_curve(losses, reference).predict(PLAIN, target=target).steps,
-        expected=fe.steps_to(problem, PLAIN, target).sustained,
-        tolerance=0.01,
-        within=1,
-    )
+    reference = fe.SGD(lr=0.1, momentum=momentum)
+    measure_fit(measure, f"momentum {momentum}", reference, PLAIN, noise, 10**6, within=1)
 
 
 @pytest.mark.parametrize("steps", [case(10**4, quick=True), 10**5, 10**6])

@@ -24,7 +24,7 @@ MODULES = {
     for suffix in ("", ".families", ".schedules", ".plots", ".sphere", ".kernels", ".predictors")
 }
 # Public calls hand these on, but they are the library's working data and may change.
-INTERNAL = {"Explanation", "ProblemBatch"}
+INTERNAL = {"Explanation", "Observed", "ProblemBatch"}
 INTRODUCTION = """\
 # API reference
 

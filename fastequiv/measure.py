@@ -9,7 +9,7 @@ import numpy as np
 from numpy.typing import ArrayLike
 
 from fastequiv import checks, engine
-from fastequiv.checks import FRACTION, Floats, InputError, Interval
+from fastequiv.checks import FRACTION, Floats, InputError, Integers, Interval
 from fastequiv.counts import LAST_STEP
 from fastequiv.endpoints import Endpoints
 from fastequiv.engine import Batch, Method, RunOptions, check_reachable
@@ -144,8 +144,7 @@ def loss_curve(
     >>> fe.loss_curve(fe.Quadratic(1e-9), fe.SGD(lr=0.5), steps=[10**9]).round(6)
     array([0.367879])
     """
-    chosen = checks.integers("steps", steps, 0, LAST_STEP) if _is_many(steps) else None
-    last = checks.integer("steps", steps, 0, MAX_CURVE) if chosen is None else int(chosen.max())
+    chosen, last = chosen_steps(steps, MAX_CURVE)
     options = RunOptions(last, True, method, batch_size, replicas, seed)
     options.check(problem, optimizer)
     ratios = engine.curve(Batch.of(problem, optimizer, options, _FINE_RATIO), chosen)
@@ -189,8 +188,7 @@ def trajectory(
            [0.5   , 0.75  ],
            [0.25  , 0.5625]])
     """
-    chosen = checks.integers("steps", steps, 0, LAST_STEP) if _is_many(steps) else None
-    last = checks.integer("steps", steps, 0, LAST_STEP) if chosen is None else int(chosen.max())
+    chosen, last = chosen_steps(steps, LAST_STEP)
     measured = checks.flag("measured", measured)
     method: Method = "auto" if batch_size is None else "step"
     options = RunOptions(last, True, method, batch_size, replicas=2, seed=seed)
@@ -231,8 +229,14 @@ def _coordinates_to_trace(problem: Quadratic, batch_size: float | None) -> Dense
     return problem.dense or problem
 
 
-def _is_many(steps: object) -> bool:
-    return isinstance(steps, list | tuple | range) or np.ndim(steps) > 0  # type: ignore[arg-type]
+def chosen_steps(
+    steps: int | ArrayLike, longest_curve: int, latest: int = LAST_STEP
+) -> tuple[Integers | None, int]:
+    """The steps of a sequence, or None for all of 0, 1, 2, ..., and the last one."""
+    if isinstance(steps, list | tuple | range) or np.ndim(steps) > 0:
+        chosen = checks.integers("steps", steps, 0, latest)
+        return chosen, int(chosen.max())
+    return None, checks.integer("steps", steps, 0, longest_curve)
 
 
 def loss_floor(

@@ -34,7 +34,7 @@ class RunComparison(Judged):
         run: The run that was predicted for.
         target: The loss that the counts count to.
         endpoint: "first" or "sustained".
-        counts: `t0` and `observed`.
+        logs: Both runs' losses without their scatter. Its fields may change between releases.
         predicted: By predictor, the count, `NEVER`, or None for no prediction.
         error: By predictor, `|predicted − observed|/observed`; None if a count is missing.
         verdict: By predictor, whether it holds; None where the error is.
@@ -46,7 +46,7 @@ class RunComparison(Judged):
     run: LoggedRun
     target: float
     endpoint: Endpoint
-    counts: tuple[int | None, int | None]
+    logs: tuple[Observed, Observed]
     predicted: dict[str, Steps | None]
     error: Errors
     verdict: Verdicts
@@ -55,17 +55,17 @@ class RunComparison(Judged):
     @property
     def t0(self) -> int | None:
         """The reference's steps to the target; None if its log does not show them."""
-        return self.counts[0]
+        return self.logs[0].steps_to(self.target, self.endpoint)
 
     @property
     def observed(self) -> int | None:
         """The other run's steps to the target; None if its log does not show them."""
-        return self.counts[1]
+        return self.logs[1].steps_to(self.target, self.endpoint)
 
     @cached_property
     def speed_ups(self) -> tuple[Floats, Floats]:
         """Losses that both logs pass, falling, and the reference's steps over the other's."""
-        logs = observed(self.reference_run), observed(self.run)
+        logs = self.logs
         highest, lowest = min(log.losses[0] for log in logs), _lowest_of_both(logs)
         spaced = np.geomspace if min(lowest, highest) > 0 else np.linspace
         losses = spaced(highest, lowest, _LEVELS)[1:]
@@ -94,8 +94,8 @@ class RunComparison(Judged):
     def table(self) -> Table:
         runs = self.reference_run, self.run
         notes = [
-            f"{run.optimizer}: {self._why_missing(run)}."
-            for run, steps in zip(runs, self.counts, strict=True)
+            f"{run.optimizer}: {self._why_missing(run, log)}."
+            for run, log, steps in zip(runs, self.logs, (self.t0, self.observed), strict=True)
             if steps is None
         ]
         if self.t0 and self.observed:
@@ -107,8 +107,7 @@ class RunComparison(Judged):
         title = f"{runs[1].optimizer} against {runs[0].optimizer}, to a loss of {self.target:.4g}"
         return self._table(f"{title} ({self.endpoint})", [*notes, self.advice])
 
-    def _why_missing(self, run: LoggedRun) -> str:
-        log = observed(run)
+    def _why_missing(self, run: LoggedRun, log: Observed) -> str:
         if log.losses.min() > self.target:
             return f"in {count(run.end)} steps its loss comes down to {log.losses.min():.4g} only"
         if log.losses[0] <= self.target:
@@ -169,9 +168,7 @@ def compare_runs(
             forecast = fit.predict(run.optimizer, endpoint=endpoint, **asked)
     predicted["fit"] = forecast.steps if forecast else None
     errors, verdicts = judged(predicted, steps, bounds)
-    return RunComparison(
-        *runs, target, endpoint, (t0, steps), predicted, errors, verdicts, forecast
-    )
+    return RunComparison(*runs, target, endpoint, logs, predicted, errors, verdicts, forecast)
 
 
 def _lowest_of_both(logs: tuple[Observed, Observed]) -> float:

@@ -132,7 +132,8 @@ def fit(
 
     tables = [_forecast_table(fitted, forecast, final)]
     if ranking:
-        tables.append(replace(ranking.table(), rows=ranking.table().rows[:_SCHEDULES_SHOWN]))
+        whole = ranking.table()
+        tables.append(replace(whole, rows=whole.rows[:_SCHEDULES_SHOWN]))
     if as_json:
         more = {"column": read[0].column, "fit": fitted.to_dict(), "final": final}
         output.print_json(forecast.to_dict() | more | {"schedules": ranking and ranking.to_dict()})

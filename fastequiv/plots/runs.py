@@ -9,7 +9,6 @@ from fastequiv import plot_style as style
 from fastequiv.counts import NEVER
 from fastequiv.display import rounded_apart
 from fastequiv.plots.scales import label_logarithmic, set_scale
-from fastequiv.predictors.fit.observed import observed
 from fastequiv.run_comparison import RunComparison
 
 _MOST_POINTS = 5000
@@ -27,8 +26,8 @@ def logged_losses(result: RunComparison, ax: Axes | None = None) -> Axes:
     """
     ax, runs = style.prepared(ax), (result.reference_run, result.run)
     labels = rounded_apart([run.name or run.optimizer for run in runs])
-    logs = [observed(run) for run in runs]
-    for index, (log, steps) in enumerate(zip(logs, result.counts, strict=True)):
+    logs = result.logs
+    for index, (log, steps) in enumerate(zip(logs, (result.t0, result.observed), strict=True)):
         some = np.unique(np.geomspace(1, len(log.steps), _MOST_POINTS).astype(np.int64)) - 1
         look: dict[str, Any] = style.line(index) | {"label": style.plain(labels[index])}
         ax.plot(log.steps[some].clip(1), log.losses[some].clip(max=3 * abs(log.losses[0])), **look)

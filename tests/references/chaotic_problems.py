@@ -172,13 +172,17 @@ def trial(seed, kind, count, longest):
     return wrong, tally
 
 
-if __name__ == "__main__":
-    count, batch = int(sys.argv[1]), 1000
-    failures, total = [], Counter()
+def long_run(trial, mix, batch, longest):
+    """As many problems as the command line asks for."""
+    count, failures, total = int(sys.argv[1]), [], Counter()
     for seed in range(count // batch):
-        wrong, tally = trial(seed, MIX[seed % len(MIX)], batch, 40_000)
+        wrong, tally = trial(seed, mix[seed % len(mix)], batch, longest)
         failures += wrong
         total += tally
     print(*failures[:40], *sorted(total.items()), sep="\n")
     print(f"{len(failures)} unmarked disagreements in {count:,} problems")
     sys.exit(bool(failures))
+
+
+if __name__ == "__main__":
+    long_run(trial, MIX, 1000, 40_000)

@@ -3,7 +3,6 @@
 For a long run: python tests/references/dense_problems.py 6000
 """
 
-import sys
 from collections import Counter
 
 import numpy as np
@@ -123,12 +122,4 @@ def trial(seed, kind, count, longest):
 
 
 if __name__ == "__main__":
-    count, batch = int(sys.argv[1]), 600
-    failures, total = [], Counter()
-    for seed in range(count // batch):
-        wrong, tally = trial(seed, MIX[seed % len(MIX)], batch, 20_000)
-        failures += wrong
-        total += tally
-    print(*failures[:40], *sorted(total.items()), sep="\n")
-    print(f"{len(failures)} unmarked disagreements in {count:,} problems")
-    sys.exit(bool(failures))
+    chaotic_problems.long_run(trial, MIX, 600, 20_000)

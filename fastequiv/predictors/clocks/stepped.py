@@ -15,7 +15,7 @@ from fastequiv.predictors.clocks.geometric import Geometric
 from fastequiv.predictors.clocks.reaching import Gap, Undecided, first_reaching, with_allowance
 from fastequiv.predictors.clocks.summed import Approach, Straight, Summed
 
-_MOST_STEPS = 3 * 10**7
+MOST_STEPS = 3 * 10**7
 _MOST_WORK = 4 * 10**9  # steps times gradient sizes
 _STRETCH_VALUES = 1 << 17  # few enough to stay in the cache
 _ROUNDING = 1e-13  # a step that adds less than this part of U cannot be told from its neighbours
@@ -47,7 +47,7 @@ class Stepped:
     ) -> None:
         self.optimizer, self.gradients, self.scale = optimizer, gradients, scale
         self.tail, self.ceiling = tail, ceiling
-        self.limit = min(_MOST_STEPS, _MOST_WORK // len(gradients))
+        self.limit = min(MOST_STEPS, _MOST_WORK // len(gradients))
         self._restart()
 
     def _restart(self) -> None:

@@ -14,6 +14,7 @@ from fastequiv.checks import FINITE, Floats, InputError
 from fastequiv.display import Table, Tabular
 from fastequiv.endpoints import ENDPOINTS, Endpoint
 from fastequiv.loss_log import LossLog
+from fastequiv.measure import chosen_steps
 from fastequiv.optimizers import Optimizer, check_optimizer
 from fastequiv.predictors.fit.aim import aim_of, beyond
 from fastequiv.predictors.fit.counting import LONGEST, counted, reference_steps
@@ -285,9 +286,8 @@ class Fit(Tabular):
 
 
 def _steps(steps: int | ArrayLike) -> Floats:
-    if isinstance(steps, list | tuple | range) or np.ndim(steps) > 0:
-        return checks.integers("steps", steps, 0, LONGEST).astype(float)
-    return np.arange(checks.integer("steps", steps, 0, _LONGEST_CURVE) + 1.0)
+    chosen, last = chosen_steps(steps, _LONGEST_CURVE, LONGEST)
+    return np.arange(last + 1.0) if chosen is None else chosen.astype(float)
 
 
 @shows_progress("steps")

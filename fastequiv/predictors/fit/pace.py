@@ -10,9 +10,10 @@ from fastequiv.optimizers import SGD, Adam, Optimizer
 from fastequiv.optimizers.base import RATE
 from fastequiv.predictors.clocks.catalogue import Coordinates, clock_of
 from fastequiv.predictors.clocks.reaching import Undecided
+from fastequiv.predictors.clocks.stepped import MOST_STEPS
 from fastequiv.schedules import Schedule
 
-LONGEST_SCHEDULE = 3 * 10**7  # as far as a clock is stepped
+LONGEST_SCHEDULE = MOST_STEPS
 
 _GROWTH = 1.02  # from one knot to the next
 _RATE_CHANGE = 0.01  # within a span
